@@ -1,0 +1,1 @@
+"""The bundled claims, one file a kind, and the studies that declare them."""

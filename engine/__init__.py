@@ -1,0 +1,61 @@
+"""The engine behind the claims, for notebooks and scripts as well.
+
+Names load on first use, so that collecting tests or reading a report never imports torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from causalcheck.engine.data.corpus import Corpus as Corpus
+    from causalcheck.engine.data.read import read_parallel as read_parallel
+    from causalcheck.engine.errors import CausalcheckError as CausalcheckError
+    from causalcheck.engine.features.direction import Direction as Direction
+    from causalcheck.engine.features.edits import Add as Add
+    from causalcheck.engine.features.edits import Arm as Arm
+    from causalcheck.engine.features.edits import Scale as Scale
+    from causalcheck.engine.features.edits import Set as Set
+    from causalcheck.engine.features.sae import Sae as Sae
+    from causalcheck.engine.lab.lab import Lab as Lab
+    from causalcheck.engine.metrics.chrf import ChrF as ChrF
+    from causalcheck.engine.model.model import Generation as Generation
+    from causalcheck.engine.model.model import Model as Model
+    from causalcheck.engine.stats.bootstrap import Effect as Effect
+    from causalcheck.engine.stats.bootstrap import paired_bootstrap as paired_bootstrap
+    from causalcheck.engine.stats.multiplicity import holm as holm
+    from causalcheck.engine.stats.verdicts import judge as judge
+    from causalcheck.engine.stats.verdicts import judge_equivalence as judge_equivalence
+    from causalcheck.engine.study.load import load_study as load_study
+
+_MODULES = {
+    "Add": "features.edits",
+    "Arm": "features.edits",
+    "CausalcheckError": "errors",
+    "ChrF": "metrics.chrf",
+    "Corpus": "data.corpus",
+    "Direction": "features.direction",
+    "Effect": "stats.bootstrap",
+    "Generation": "model.model",
+    "Lab": "lab.lab",
+    "Model": "model.model",
+    "Sae": "features.sae",
+    "Scale": "features.edits",
+    "Set": "features.edits",
+    "holm": "stats.multiplicity",
+    "judge": "stats.verdicts",
+    "judge_equivalence": "stats.verdicts",
+    "load_study": "study.load",
+    "paired_bootstrap": "stats.bootstrap",
+    "read_parallel": "data.read",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Features, the dictionaries that hold them, and edits to them."""

@@ -1,0 +1,123 @@
+"""A feature: how to read it from the residual stream, and how to write it back."""
+
+import hashlib
+import json
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.model.padding import pad_rows
+
+Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Direction:
+    """A feature with activation `relu(h . read + bias)` on the output `h` of `layer`.
+
+    Changing its activation by `x` adds `x * write` to `h`. Layers count from 0.
+    """
+
+    layer: int
+    read: Tensor
+    write: Tensor
+    bias: float = 0.0
+    _: KW_ONLY
+    threshold: float = 0.0
+    """The activation is zero unless it exceeds this, as in a JumpReLU."""
+    name: str = "direction"
+
+    def __post_init__(self) -> None:
+        for key in ("read", "write"):
+            vector = torch.as_tensor(getattr(self, key)).detach().float()
+            object.__setattr__(self, key, vector.clone(memory_format=torch.contiguous_format))
+        for key, kind in (("layer", int), ("bias", float), ("threshold", float)):
+            object.__setattr__(self, key, kind(getattr(self, key)))
+        if self.read.ndim != 1 or self.read.shape != self.write.shape:
+            raise CausalcheckError(
+                f"'{self.name}' has read of shape {tuple(self.read.shape)} and write of shape "
+                f"{tuple(self.write.shape)}. Give two vectors of the model's width."
+            )
+        if not (self.read.sum() + self.write.sum() + self.bias).isfinite():
+            raise CausalcheckError(f"'{self.name}' holds NaN or infinity. Give finite vectors.")
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at layer {self.layer}>"
+
+    def activation(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] to [tokens], in fp32 whatever the model's dtype."""
+        # A sum, not a matrix product, so that a token's value never depends on its batch.
+        value = (hidden.float() * self.read).sum(-1) + self.bias
+        return value.relu() * (value > self.threshold)
+
+    def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
+        """What to add to `hidden` for a change of activation of `change`, one a token."""
+        return change[:, None] * self.write
+
+    def to(self, device: torch.device) -> Self:
+        tensors, _ = self._parts()
+        moved: dict[str, Any] = {key: tensor.to(device) for key, tensor in tensors.items()}
+        return replace(self, **moved)
+
+    @cached_property
+    def sha256(self) -> str:
+        """A hash of everything that decides what the feature does."""
+        return hashlib.sha256(replace(self, name="").to_bytes()).hexdigest()
+
+    def to_bytes(self) -> bytes:
+        """The feature as a safetensors file, which `from_bytes` reads."""
+        tensors, scalars = self._parts()
+        encoded = torch.tensor(list(json.dumps(scalars).encode()), dtype=torch.uint8)
+        return safetensors.torch.save(tensors | {"scalars": encoded})
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Direction":
+        parts: dict[str, Any] = safetensors.torch.load(data)
+        parts |= json.loads(bytes(parts.pop("scalars").tolist()))
+        return (SaeFeature if "index" in parts else Direction)(**parts)
+
+    def _parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        tensors = {key: value for key, value in values.items() if isinstance(value, Tensor)}
+        return tensors, {key: value for key, value in values.items() if key not in tensors}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SaeFeature(Direction):
+    """One feature of a sparse autoencoder, as `Sae.feature` makes it."""
+
+    index: int
+    center: Tensor
+    """Subtracted before encoding: `b_dec` or zero."""
+    normalization: Normalization
+    k: int | None = None
+    """For TopK, where the whole encoder decides whether this feature is among the `k`."""
+    W_enc: Tensor | None = None
+    b_enc: Tensor | None = None
+
+    def activation(self, hidden: Tensor) -> Tensor:
+        encoded = self._normalized(hidden)[0] - self.center
+        value = super().activation(encoded)
+        if self.k is None or self.W_enc is None or self.b_enc is None:
+            return value
+        everyone = (pad_rows(encoded) @ self.W_enc + self.b_enc)[: len(encoded)]
+        return value * (everyone.topk(self.k).indices == self.index).any(-1)
+
+    def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
+        return super().displacement(hidden, change) * self._normalized(hidden)[1]
+
+    def _normalized(self, hidden: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The SAE's input, and the factor by which sae-lens scales its output back."""
+        hidden = hidden.float()
+        if self.normalization == "constant_norm_rescale":
+            scale = hidden.norm(dim=-1, keepdim=True) / hidden.shape[-1] ** 0.5
+            return hidden / scale, scale
+        if self.normalization == "layer_norm":
+            scale = hidden.std(dim=-1, keepdim=True)
+            return (hidden - hidden.mean(-1, keepdim=True)) / (scale + 1e-5), scale
+        return hidden, 1.0

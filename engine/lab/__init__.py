@@ -1,0 +1,1 @@
+"""Running a study: its feature, its generations and their scores."""

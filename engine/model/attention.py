@@ -1,0 +1,112 @@
+"""Attention over shared keys and values, plugged into Transformers' layers.
+
+A token's result depends on its own sequence alone. Its place in a tile and the padded number of
+its keys follow from its position, so the kernels see the same shapes in any batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+Indices = NDArray[np.int64]
+
+PROMPT_TILE = 32
+KEY_MULTIPLE = 16
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Runs of queries that have one shape, each run with the keys of one sequence."""
+
+    queries: Tensor  # [tiles, size]: the token at each place; -1 where there is none
+    positions: Tensor  # [tiles, size]
+    keys: Tensor  # [tiles, width]: the cache slot of each position
+
+
+def arrange(
+    row: Indices,
+    position: Indices,
+    generated: NDArray[np.bool_],
+    slots: NDArray[np.int32],
+    most_keys: int,
+    device: torch.device,
+) -> Iterator[Tiles]:
+    """Groups a step's tokens into tiles. `slots` is [rows, positions]."""
+    for size, chosen in ((1, generated), (PROMPT_TILE, ~generated)):
+        tokens = np.flatnonzero(chosen)
+        place = position[tokens] % size
+        ids, tile = np.unique(
+            row[tokens] * slots.shape[1] + position[tokens] - place, return_inverse=True
+        )
+        tile_row, start = np.divmod(ids, slots.shape[1])
+        queries = np.full((len(ids), size), -1)
+        queries[tile, place] = tokens
+        positions = start[:, None] + np.arange(size)
+        widths = -(-(start + size) // KEY_MULTIPLE) * KEY_MULTIPLE
+        for width in np.unique(widths):
+            alike = np.flatnonzero(widths == width)
+            per_chunk = max(1, most_keys // width)
+            for chunk in np.array_split(alike, -(-len(alike) // per_chunk)):
+                arrays = queries[chunk], positions[chunk], slots[tile_row[chunk], :width]
+                yield Tiles(*(torch.as_tensor(array, device=device) for array in arrays))
+
+
+@dataclass(frozen=True)
+class AttentionPlan:
+    """One step's attention, for every layer of a stage."""
+
+    cache: dict[int, Tensor]  # by layer: [slots, key or value, kv heads, head width]
+    written: Tensor  # [tokens]: the slot of each new token
+    tiles: list[Tiles]
+
+
+def shared_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    plan: AttentionPlan,
+    scaling: float,
+    softcap: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Transformers' attention interface, for tensors of [1, heads, tokens, head width]."""
+    cache = plan.cache[module.layer_idx]
+    new = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
+    cache.index_copy_(0, plan.written, new[: len(plan.written)])
+
+    # Query heads that share a key head attend together: [tokens, kv heads, group, head width].
+    query = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
+    output = query.new_zeros(len(query) + 1, *query.shape[1:])  # the last row takes empty places
+    for tiles in plan.tiles:
+        gathered = cache.index_select(0, tiles.keys.flatten()).unflatten(0, tiles.keys.shape)
+        keys, values = gathered.permute(2, 0, 3, 1, 4)
+        queries = query[tiles.queries].transpose(1, 2)  # [tiles, kv heads, size, group, head width]
+        positions = tiles.positions.repeat_interleave(query.shape[2], dim=1)
+        distance = positions[:, None, :, None] - torch.arange(keys.shape[2], device=keys.device)
+        visible = distance >= 0
+        if sliding_window is not None:
+            visible &= distance < sliding_window
+        attended = _attend(queries.flatten(2, 3), keys, values, visible, scaling, softcap)
+        output[tiles.queries] = attended.reshape(queries.shape).transpose(1, 2)
+    return output[None, :-1].flatten(2, 3), None
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, visible: Tensor, scale: float, softcap: float | None
+) -> Tensor:
+    if softcap is None:
+        return functional.scaled_dot_product_attention(query, key, value, visible, scale=scale)
+    # The fused kernel has no cap.
+    scores = (query @ key.mT * scale / softcap).tanh() * softcap
+    weights = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
+    return weights.to(value.dtype) @ value

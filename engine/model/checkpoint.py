@@ -1,0 +1,74 @@
+"""Finding a model's files, without loading them."""
+
+import json
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import GatedRepoError, HFValidationError
+
+from causalcheck.engine.errors import CausalcheckError, first_line
+
+ARCHITECTURES = ("llama", "gemma2", "gemma3", "gemma3_text", "qwen3")
+FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt"]
+
+
+def find_checkpoint(name: str | Path, revision: str | None = None) -> Path:
+    """The folder of a model that the engine can run, downloaded if need be."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        _check_architecture(name, folder)
+        return folder
+    # The configuration comes first, so that a refusal costs no download of weights.
+    _check_architecture(name, _download(str(name), revision, ["config.json"]))
+    return _download(str(name), revision, FILES)
+
+
+def is_downloaded(name: str, revision: str | None = None) -> bool:
+    if Path(name).expanduser().is_dir():
+        return True
+    try:
+        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    except HFValidationError:
+        return False
+    return isinstance(config, str) and any(Path(config).parent.glob("*.safetensors"))
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """The weights, configuration and tokenizer."""
+    return sorted(path for pattern in FILES for path in folder.glob(pattern))
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+            )
+        )
+    except GatedRepoError as error:
+        raise CausalcheckError(
+            f"The model '{name}' is gated. Accept its licence at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from error
+    except Exception as error:  # the hub's client raises its own, its transport's and the OS's
+        raise CausalcheckError(
+            f"The model '{name}' is not a folder and could not be downloaded: "
+            f"{first_line(error)}. Check the name and the connection (a gated model also needs "
+            "HF_TOKEN), or name a folder that holds the model."
+        ) from error
+
+
+def _check_architecture(name: str | Path, folder: Path) -> None:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise CausalcheckError(
+            f"The model '{name}' has no readable config.json. Name a model saved by Transformers."
+        ) from error
+    if config.get("model_type") not in ARCHITECTURES:
+        raise CausalcheckError(
+            f"The model '{name}' has the architecture '{config.get('model_type')}', which the "
+            f"engine cannot run. Use one of: {', '.join(ARCHITECTURES)}."
+        )
+    if config.get("quantization_config"):
+        raise CausalcheckError(f"The model '{name}' is quantized. Use its unquantized weights.")

@@ -1,0 +1,188 @@
+"""A language model that runs many arms over the same prompts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.edits import Arm, edits_of
+from causalcheck.engine.model import verbs
+from causalcheck.engine.model.batch import Job
+from causalcheck.engine.model.checkpoint import find_checkpoint
+from causalcheck.engine.model.hardware import GIB, Hardware
+from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.queue import Row
+from causalcheck.engine.model.tokenizer import Tokenizer
+
+T = TypeVar("T")
+
+OVERFLOW = (
+    "The model gave non-finite values, so nothing can be measured. "
+    "Use the dtype bfloat16 or float32, or a smaller edit."
+)
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    tokens: tuple[int, ...]
+    """The new tokens, with the end token if one came."""
+    fired: int
+    """The number of positions at which the arm's edits changed the residual stream."""
+    stop: verbs.Stop
+
+
+class Model:
+    """In each verb, `chat` sends a prompt as a user's message, and `progress` labels a bar."""
+
+    def __init__(self, folder: Path, hardware: Hardware, cache_gb: float | None = None) -> None:
+        self.network = Network(folder, hardware)
+        self.tokenizer = Tokenizer(folder, self.network.context)
+        automatic = hardware.cache_bytes(self.network.weight_bytes)
+        self.cache_bytes = automatic if cache_gb is None else int(cache_gb * GIB)
+
+    @classmethod
+    def load(
+        cls,
+        name: str | Path,
+        dtype: str | torch.dtype = "auto",
+        device: str | torch.device = "auto",
+        *,
+        revision: str | None = None,
+        cache_gb: float | None = None,
+    ) -> Self:
+        """Loads a hub name or a folder. `cache_gb` bounds keys and values, and so the batch."""
+        hardware = Hardware.choose(device, dtype)
+        return cls(find_checkpoint(name, revision), hardware, cache_gb)
+
+    def generate(
+        self,
+        prompts: Sequence[str],
+        arms: Sequence[Arm] = (None,),
+        *,
+        max_new_tokens: int = 64,
+        repetition_penalty: float = 1.0,
+        chat: bool = False,
+        progress: str | None = None,
+    ) -> list[list[Generation]]:
+        """Greedy continuations, as `out[arm][prompt]`."""
+        pairs = list(product(range(len(arms)), range(len(prompts))))
+        done: dict[int, Generation] = {}
+        for finished in self.stream(
+            prompts, arms, pairs, max_new_tokens, repetition_penalty, chat, progress
+        ):
+            if any(generation.stop == "non_finite" for generation in finished.values()):
+                raise CausalcheckError(OVERFLOW)
+            done |= finished
+        return _by_arm([done[index] for index in range(len(pairs))], len(arms))
+
+    def stream(
+        self,
+        prompts: Sequence[str],
+        arms: Sequence[Arm],
+        pairs: Sequence[tuple[int, int]],
+        max_new_tokens: int,
+        repetition_penalty: float,
+        chat: bool,
+        progress: str | None,
+    ) -> Iterator[dict[int, Generation]]:
+        """Generates the given (arm, prompt) pairs, and yields them by index as they finish."""
+        if max_new_tokens < 1 or not 0 < repetition_penalty < math.inf:
+            raise CausalcheckError(
+                f"max_new_tokens is {max_new_tokens} and repetition_penalty is "
+                f"{repetition_penalty}. Both must be above zero."
+            )
+        encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
+        job = self._job([Row(encoded[prompt], arm) for arm, prompt in pairs], arms)
+        for finished in verbs.decode(job, max_new_tokens, repetition_penalty, progress):
+            if finished:
+                yield {row.index: self._generation(row) for row in finished}
+
+    def score(
+        self,
+        prompts: Sequence[str],
+        continuations: Sequence[str],
+        arms: Sequence[Arm] = (None,),
+        *,
+        max_tokens: int | None = None,
+        chat: bool = False,
+        progress: str | None = None,
+    ) -> list[list[Tensor]]:
+        """The log-probability of each token of each prompt's continuation, as `out[arm][prompt]`.
+
+        Edits treat a continuation as they treat generated text. `max_tokens` scores its start only.
+        """
+        encoded = self.tokenizer.encode_continued(prompts, continuations, chat, max_tokens)
+        rows = [Row(prompt, arm, rest) for arm in range(len(arms)) for prompt, rest in encoded]
+        scores = verbs.log_probabilities(self._job(rows, arms), progress)
+        return _by_arm(_finite(scores), len(arms))
+
+    def activations(
+        self,
+        prompts: Sequence[str],
+        layers: Sequence[int],
+        positions: Literal["all"] | Sequence[int] = (-1,),
+        arm: Arm = None,
+        *,
+        chat: bool = False,
+        progress: str | None = None,
+    ) -> dict[int, list[Tensor]]:
+        """The fp32 output of each layer, as `out[layer][prompt]` of [positions, width].
+
+        Positions index a prompt's tokens as they would a list. The last layer's output is read
+        before the final norm.
+        """
+        for layer in layers:
+            self._check_layer(layer, "The activations")
+        encoded = self.tokenizer.encode(prompts, chat)
+        chosen = [range(len(tokens)) if positions == "all" else positions for tokens in encoded]
+        for tokens, wanted in zip(encoded, chosen, strict=True):
+            if outside := [p for p in wanted if not -len(tokens) <= p < len(tokens)]:
+                raise CausalcheckError(
+                    f"Position {outside[0]} lies outside a prompt of {len(tokens)} tokens. "
+                    "Choose positions that every prompt has."
+                )
+        job = self._job([Row(tokens, 0) for tokens in encoded], [arm])
+        read = verbs.residuals(job, layers, chosen, progress) if layers else {}
+        return {layer: _finite(states) for layer, states in read.items()}
+
+    def _job(self, rows: Sequence[Row], arms: Sequence[Arm]) -> Job:
+        edits = [edits_of(arm) for arm in arms]
+        for feature in (edit.feature for arm in edits for edit in arm):
+            self._check_layer(feature.layer, f"'{feature.name}'")
+            if len(feature.read) != self.network.width:
+                raise CausalcheckError(
+                    f"'{feature.name}' has width {len(feature.read)}, but the model's width is "
+                    f"{self.network.width}. Use a feature made for this model."
+                )
+        return Job(self.network, rows, edits, self.tokenizer.bos, self.cache_bytes)
+
+    def _check_layer(self, layer: int, user: str) -> None:
+        depth = self.network.depth
+        if not 0 <= layer < depth:
+            raise CausalcheckError(
+                f"{user} would need layer {layer}, but the model has {depth} layers. "
+                f"Choose one from 0 to {depth - 1}."
+            )
+
+    def _generation(self, row: verbs.Decoded) -> Generation:
+        spoken = row.tokens if row.stop == "length" else row.tokens[:-1]
+        return Generation(self.tokenizer.decode(spoken), row.tokens, row.fired, row.stop)
+
+
+def _by_arm(results: list[T], arms: int) -> list[list[T]]:
+    each = len(results) // max(arms, 1)
+    return [results[arm * each : (arm + 1) * each] for arm in range(arms)]
+
+
+def _finite(tensors: list[Tensor]) -> list[Tensor]:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise CausalcheckError(OVERFLOW)
+    # A copy made outside inference mode, so that callers can train on it or change it.
+    return [tensor.clone() for tensor in tensors]

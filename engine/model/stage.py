@@ -1,0 +1,77 @@
+"""A run of layers between two edits, with the keys and values that its rows share.
+
+A token's state in a stage is decided by its input and by the state before it in the sequence.
+Rows that agree on both get one cache slot, and one computation. That single rule shares prompts,
+the common start of templates, the layers below an edit, and arms whose edit has done nothing yet.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from causalcheck.engine.model.attention import PROMPT_TILE, AttentionPlan, Indices, arrange
+from causalcheck.engine.model.network import Network
+
+EMPTY = 0
+"""The slot of zeros that stands for every position not reached yet."""
+
+
+class Stage:
+    def __init__(self, network: Network, layers: range, capacity: int, longest: int) -> None:
+        self.layers = layers
+        self._network = network
+        self._capacity = capacity
+        width = (longest // PROMPT_TILE + 1) * PROMPT_TILE
+        self._slots = np.full((0, width), EMPTY, np.int32)  # [rows, positions]
+        self._free: Indices = np.arange(1, capacity + 1)
+        device, dtype = network.hardware.device, network.hardware.dtype
+        shape = (capacity + 1, *network.slot_shape)
+        self._cache = {layer: torch.empty(shape, dtype=dtype, device=device) for layer in layers}
+        for cache in self._cache.values():
+            cache[EMPTY] = 0
+
+    def add_rows(self, count: int) -> None:
+        self._slots = np.pad(self._slots, ((0, count), (0, 0)), constant_values=EMPTY)
+
+    def keep_rows(self, kept: NDArray[np.bool_]) -> None:
+        self._slots = self._slots[kept]
+
+    def reclaim(self) -> int:
+        """Frees the slots that no row refers to, and counts the free ones."""
+        free = np.ones(self._capacity + 1, bool)
+        free[EMPTY] = free[self._slots] = False
+        self._free = np.flatnonzero(free)
+        return len(self._free)
+
+    def share(self, row: Indices, position: Indices, source: Indices) -> tuple[Indices, Indices]:
+        """Gives slots to new tokens, each row's in order. Equal `source` means equal input.
+
+        Returns the tokens that must be computed, and for every token its place among those.
+        """
+        offset = np.arange(len(row)) - np.searchsorted(row, row)
+        by_offset = np.split(np.argsort(offset, kind="stable"), np.bincount(offset).cumsum()[:-1])
+        sources = source.max() + 1
+        for tokens in by_offset:
+            rows, positions = row[tokens], position[tokens]
+            before = self._slots[rows, positions - 1]  # position 0 reads the last column: EMPTY
+            distinct, which = np.unique(before * sources + source[tokens], return_inverse=True)
+            self._slots[rows, positions] = self._free[which]
+            self._free = self._free[len(distinct) :]
+        _, computed, place = np.unique(
+            self._slots[row, position], return_index=True, return_inverse=True
+        )
+        return computed, place
+
+    def run(
+        self, hidden: Tensor, row: Indices, position: Indices, generated: NDArray[np.bool_]
+    ) -> Tensor:
+        """Computes the tokens that `share` chose."""
+        network, device = self._network, hidden.device
+        most_keys = network.hardware.scratch_bytes // network.slot_bytes
+        plan = AttentionPlan(
+            self._cache,
+            torch.as_tensor(self._slots[row, position], dtype=torch.long, device=device),
+            list(arrange(row, position, generated, self._slots, most_keys, device)),
+        )
+        return network.run(self.layers, hidden, torch.as_tensor(position, device=device), plan)

@@ -1,0 +1,1 @@
+"""The paired bootstrap and the verdicts drawn from it."""

@@ -1,0 +1,117 @@
+"""Small random models and SAEs of the real classes, saved in the real formats."""
+
+import tokenizers
+import torch
+import transformers
+
+from causalcheck.engine import Direction
+
+ARCHITECTURES = ["llama", "gemma2", "gemma3_text", "gemma3", "qwen3"]
+WIDTH, DEPTH, CONTEXT = 64, 4, 512
+BOS, END, OTHER_END = 0, 1, 2
+CHAT_TEMPLATE = "{{ bos_token }}user: {{ messages[0]['content'] }}<eot>model: "
+
+
+def save_tokenizer(folder):
+    """One token a byte, with BOS in front."""
+    specials = ["<bos>", "<eos>", "<eot>"]
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {token: index for index, token in enumerate(specials + alphabet)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<bos> $A", special_tokens=[("<bos>", BOS)]
+    )
+    wrapped = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token="<bos>",
+        eos_token="<eos>",
+        pad_token="<eos>",
+        extra_special_tokens=["<eot>"],
+        chat_template=CHAT_TEMPLATE,
+    )
+    wrapped.save_pretrained(folder)
+    return wrapped
+
+
+def configuration(architecture, **overrides):
+    shape = {
+        "vocab_size": 259,
+        "hidden_size": WIDTH,
+        "intermediate_size": 128,
+        "num_hidden_layers": DEPTH,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": CONTEXT,
+        "initializer_range": 0.15,
+        "tie_word_embeddings": False,
+        "bos_token_id": BOS,
+        "eos_token_id": END,
+        "pad_token_id": END,
+    }
+    windowed = {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"] * 2}
+    particular = {
+        "llama": {},
+        "qwen3": windowed | {"use_sliding_window": True},
+        "gemma2": windowed
+        | {
+            "query_pre_attn_scalar": 8,
+            "attn_logit_softcapping": 4.0,
+            "final_logit_softcapping": 3.0,
+        },
+        "gemma3_text": windowed | {"query_pre_attn_scalar": 8},
+    }
+    if architecture != "gemma3":
+        settings = shape | particular[architecture] | overrides
+        return transformers.AutoConfig.for_model(architecture, **settings)
+    rope = {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+    }
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    return transformers.Gemma3Config(
+        text_config=configuration("gemma3_text", rope_parameters=rope, **overrides),
+        vision_config=vision | {"num_attention_heads": 1, "image_size": 16, "patch_size": 8},
+        mm_tokens_per_image=4,
+        tie_word_embeddings=False,
+        initializer_range=0.15,
+    )
+
+
+def save_model(folder, architecture, seed=0, change=None, **overrides):
+    """`change` may alter the model before it is saved."""
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(configuration(architecture, **overrides))
+    model.generation_config.eos_token_id = [END, OTHER_END]
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "norm" in name:  # a gain of exactly one would hide a misplaced norm
+                weight += 0.2 * torch.randn_like(weight)
+        if change:
+            change(model)
+    model.save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder
+
+
+def direction(layer, seed=0, width=WIDTH, strength=1.0, bias=0.0):
+    """Active on about half of all tokens."""
+    generator = torch.Generator().manual_seed(seed)
+    read, write = torch.randn(2, width, generator=generator) / width**0.5
+    return Direction(layer, read, write * strength, bias)
+
+
+def sae(architecture, site="blocks.1.hook_resid_post", width=WIDTH, size=32, seed=0, **settings):
+    import sae_lens
+
+    torch.manual_seed(seed)
+    config = {"architecture": architecture, "d_in": width, "d_sae": size, **settings}
+    made = sae_lens.SAE.from_dict(config | {"metadata": {"hook_name": site}})
+    with torch.no_grad():
+        for weight in made.parameters():
+            weight.copy_(0.3 * torch.randn_like(weight))
+        if architecture == "jumprelu":
+            made.threshold.uniform_(0.2, 1.5)
+    return made
