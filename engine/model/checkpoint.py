@@ -5,6 +5,7 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HFValidationError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 
@@ -12,15 +13,19 @@ ARCHITECTURES = ("llama", "gemma2", "gemma3", "gemma3_text", "qwen3")
 FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt"]
 
 
-def find_checkpoint(name: str | Path, revision: str | None = None) -> Path:
+def find_checkpoint(name: str | Path, revision: str | None = None, download: bool = True) -> Path:
     """The folder of a model that the engine can run, downloaded if need be."""
     folder = Path(name).expanduser()
-    if folder.is_dir():
-        _check_architecture(name, folder)
-        return folder
-    # The configuration comes first, so that a refusal costs no download of weights.
-    _check_architecture(name, _download(str(name), revision, ["config.json"]))
-    return _download(str(name), revision, FILES)
+    if not folder.is_dir():
+        if is_downloaded(str(name), revision):
+            with disable_progress_bars():
+                folder = _snapshot(str(name), revision, FILES, download)
+        else:
+            # The configuration comes first, so that a refusal costs no download of weights.
+            _check_architecture(name, _snapshot(str(name), revision, ["config.json"], download))
+            folder = _snapshot(str(name), revision, FILES, download)
+    _check_architecture(name, folder)
+    return folder
 
 
 def is_downloaded(name: str, revision: str | None = None) -> bool:
@@ -38,11 +43,15 @@ def checkpoint_files(folder: Path) -> list[Path]:
     return sorted(path for pattern in FILES for path in folder.glob(pattern))
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def _snapshot(name: str, revision: str | None, patterns: list[str], download: bool) -> Path:
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+                name,
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns=["*/*"],
+                local_files_only=not download,
             )
         )
     except GatedRepoError as error:

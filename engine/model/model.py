@@ -46,6 +46,8 @@ class Model:
         self.tokenizer = Tokenizer(folder, self.network.context)
         automatic = hardware.cache_bytes(self.network.weight_bytes)
         self.cache_bytes = automatic if cache_gb is None else int(cache_gb * GIB)
+        self.largest_batch = 0
+        """The most rows that have been generated together."""
 
     @classmethod
     def load(
@@ -100,7 +102,8 @@ class Model:
             )
         encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
         job = self._job([Row(encoded[prompt], arm) for arm, prompt in pairs], arms)
-        for finished in verbs.decode(job, max_new_tokens, repetition_penalty, progress):
+        for running, finished in verbs.decode(job, max_new_tokens, repetition_penalty, progress):
+            self.largest_batch = max(self.largest_batch, running)
             if finished:
                 yield {row.index: self._generation(row) for row in finished}
 

@@ -26,8 +26,10 @@ class Decoded:
 
 
 @torch.inference_mode()
-def decode(job: Job, new_tokens: int, penalty: float, label: str | None) -> Iterator[list[Decoded]]:
-    """Greedy decoding. Yields the rows that finish in each step."""
+def decode(
+    job: Job, new_tokens: int, penalty: float, label: str | None
+) -> Iterator[tuple[int, list[Decoded]]]:
+    """Greedy decoding. Yields, for each step, how many rows ran and those that finished."""
     network, last = job.network, job.network.depth - 1
     batch = Batch(job, [last], new_tokens)
     unstarted = {row.prompt for row in job.rows}
@@ -50,15 +52,18 @@ def decode(job: Job, new_tokens: int, penalty: float, label: str | None) -> Iter
             finished = stop != ""
             batch.retire(finished)
             bar.update(sum(map(len, started)) + len(rows) + int(left[finished].sum()))
-            yield [
-                Decoded(
-                    int(row["index"]),
-                    tuple(row["tokens"][row["prompt_length"] : row["length"]].tolist()),
-                    int(row["fired"]),
-                    reason,
-                )
-                for row, reason in zip(rows[finished], stop[finished].tolist(), strict=True)
-            ]
+            yield (
+                len(rows),
+                [
+                    Decoded(
+                        int(row["index"]),
+                        tuple(row["tokens"][row["prompt_length"] : row["length"]].tolist()),
+                        int(row["fired"]),
+                        reason,
+                    )
+                    for row, reason in zip(rows[finished], stop[finished].tolist(), strict=True)
+                ],
+            )
 
 
 @torch.inference_mode()

@@ -1,0 +1,31 @@
+"""The feature that a study tests, and how it came to be chosen."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    layer: int
+    amplify_gain: float
+    ablate_loss: float
+
+
+@dataclass(frozen=True)
+class TrainedDictionary:
+    layer: int
+    features: int
+    tokens: int
+    variance_explained: float
+    """On its own training tokens."""
+    active_features: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    layer: int
+    sha256: str
+    rule: str
+    candidates: tuple[Candidate, ...] = ()
+    dictionaries: tuple[TrainedDictionary, ...] = ()

@@ -1,0 +1,40 @@
+"""The share of outputs that are not in the target language."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from lingua import Language, LanguageDetectorBuilder
+
+from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.study.examples import Example
+
+LANGUAGES = {language.iso_code_639_1.name.lower(): language for language in Language.all()}
+
+
+class NonTranslation:
+    """In percent. An output that is empty, or of no language, is a non-translation too."""
+
+    name = "non_translation"
+
+    def __init__(self, candidates: Iterable[str]) -> None:
+        """`candidates` are the languages that lingua may answer with."""
+        self._codes = sorted(set(candidates))
+        if unknown := [code for code in self._codes if code not in LANGUAGES]:
+            remedy = suggest(unknown[0], sorted(LANGUAGES))
+            raise CausalcheckError(f"lingua cannot identify the language '{unknown[0]}'. {remedy}")
+        self.signature = f"lingua {version('lingua-language-detector')}, {'|'.join(self._codes)}"
+
+    def inputs(self, output: str, example: Example) -> tuple[str, str]:
+        return " ".join(output.split()), example.target_language
+
+    def statistics(self, inputs: list[tuple[str, str]]) -> list[list[float]]:
+        detector = LanguageDetectorBuilder.from_languages(*map(LANGUAGES.__getitem__, self._codes))
+        found = detector.build().detect_languages_in_parallel_of([text for text, _ in inputs])
+        return [
+            [100.0 * (language != LANGUAGES[target]), 1.0]
+            for language, (_, target) in zip(found, inputs, strict=True)
+        ]
+
+    def score(self, sums: Array) -> Array:
+        return mean(sums)

@@ -1,0 +1,150 @@
+"""The studentized paired bootstrap."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from causalcheck.engine.errors import CausalcheckError, suggest
+
+Alternative = Literal["greater", "less", "two-sided"]
+Array = NDArray[np.float64]
+Statistic = Callable[[Array], Array]
+"""A corpus metric: from sums of sufficient statistics, [..., statistics], to scores, [...]."""
+
+MOST_RESAMPLES = 1_000_000
+BLOCK_CELLS = 2**24
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Treated less baseline."""
+
+    estimate: float
+    ci: tuple[float, float]
+    """The 95% interval."""
+    ci90: tuple[float, float]
+    """The 90% interval, whose ends are the one-sided 95% bounds."""
+    p: float
+    se: float
+    alternative: Alternative
+    baseline: float
+    treated: float
+    n: int
+    clusters: int
+
+    def smallest_detectable(self, level: float = 0.05) -> float:
+        """The true effect that a test at `level` on such a sample finds four times in five."""
+        tail = level / 2 if self.alternative == "two-sided" else level
+        return (NormalDist().inv_cdf(1 - tail) + NormalDist().inv_cdf(POWER)) * self.se
+
+
+def paired_bootstrap(
+    baseline: ArrayLike,
+    treated: ArrayLike,
+    clusters: ArrayLike | None = None,
+    alternative: Alternative = "greater",
+    resamples: int = 10_000,
+    seed: int = 42,
+    statistic: Statistic | None = None,
+) -> Effect:
+    """Compares two arms on the same rows. Rows with one label in `clusters` are drawn together.
+
+    Each row has one score or, with `statistic`, a vector of sufficient statistics.
+    """
+    before, after = _checked(baseline, treated, statistic, alternative, resamples)
+    if statistic is None:
+        before, after = (np.column_stack((x, np.ones(len(x)))) for x in (before, after))
+        statistic = mean
+    n = len(before)
+    sizes, before, after = _by_cluster(clusters, np.ones(n), before, after)
+    count = len(sizes)
+    scores = float(statistic(before.sum(0))), float(statistic(after.sum(0)))
+    estimate = scores[1] - scores[0]
+
+    influence = _influence(statistic, after) - _influence(statistic, before)
+    se = float(np.sqrt(influence @ influence))
+    columns = np.column_stack(
+        (influence, influence**2, influence * sizes, sizes, sizes**2, before, after)
+    )
+    sums = np.concatenate([weights @ columns for weights in _weights(count, resamples, seed)])
+    u, uu, um, m, mm = sums[:, :5].T
+    resampled_before, resampled_after = np.split(sums[:, 5:], 2, axis=1)
+    errors = statistic(resampled_after) - statistic(resampled_before) - estimate
+    spread = uu - 2 * (u / m) * um + (u / m) ** 2 * mm
+    # A resample of nothing but ties has no spread of its own, and borrows the sample's.
+    resampled_se = np.where(spread > 1e-9 * uu, np.sqrt(np.abs(spread)) * n / m, se)
+    pivots = errors * np.divide(se, resampled_se, out=np.zeros(resamples), where=resampled_se > 0)
+
+    greater, less = np.sum(pivots >= estimate), np.sum(pivots <= estimate)
+    # With k clusters that differ, chance alone points them all one way once in 2^k.
+    floor = 0.5 ** int(np.any(before != after, axis=1).sum())
+    tails = [max(float(1 + extreme) / (1 + resamples), floor) for extreme in (greater, less)]
+    p = {"greater": tails[0], "less": tails[1], "two-sided": min(1.0, 2 * min(tails))}[alternative]
+    low, low90, high90, high = (estimate - np.quantile(pivots, [0.975, 0.95, 0.05, 0.025])).tolist()
+    se *= (count / (count - 1)) ** 0.5 if count > 1 else 0
+    return Effect(estimate, (low, high), (low90, high90), p, se, alternative, *scores, n, count)
+
+
+def mean(sums: Array) -> Array:
+    """The mean, from the sufficient statistics (score, 1)."""
+    return sums[..., 0] / sums[..., 1]
+
+
+def _checked(
+    baseline: ArrayLike,
+    treated: ArrayLike,
+    statistic: Statistic | None,
+    alternative: str,
+    resamples: int,
+) -> tuple[Array, Array]:
+    before, after = np.asarray(baseline, float), np.asarray(treated, float)
+    if before.shape != after.shape or before.ndim != (2 if statistic else 1) or not before.size:
+        raise CausalcheckError(
+            f"The baseline has shape {before.shape} and the treated arm {after.shape}. Give both "
+            "one score a row or, with `statistic`, one vector a row."
+        )
+    if not (np.isfinite(before).all() and np.isfinite(after).all()):
+        raise CausalcheckError("Some scores are NaN or infinite. Every row needs a finite score.")
+    if alternative not in get_args(Alternative):
+        remedy = suggest(alternative, get_args(Alternative))
+        raise CausalcheckError(f"Unknown alternative '{alternative}'. {remedy}")
+    if not 1 <= resamples <= MOST_RESAMPLES:
+        raise CausalcheckError(f"Use 1 to {MOST_RESAMPLES:,} resamples, not {resamples:,}.")
+    return before, after
+
+
+def _by_cluster(clusters: ArrayLike | None, *arrays: Array) -> Iterator[Array]:
+    rows = len(arrays[0])
+    labels = np.arange(rows) if clusters is None else np.asarray(clusters)
+    if labels.shape != (rows,):
+        raise CausalcheckError(f"There are {rows} rows and {labels.size} labels. Give one a row.")
+    order = np.argsort(labels, kind="stable")
+    _, starts = np.unique(labels[order], return_index=True)
+    return (np.add.reduceat(array[order], starts) for array in arrays)
+
+
+def _influence(statistic: Statistic, clusters: Array) -> Array:
+    """How fast the score moves with each cluster's weight: the delta method, numerically."""
+    total, step = clusters.sum(0), 1e-3
+    slope = (statistic(total + step * clusters) - statistic(total - step * clusters)) / (2 * step)
+    return np.asarray(slope - slope.mean())
+
+
+def _weights(clusters: int, resamples: int, seed: int) -> Iterator[Array]:
+    """How often each resample draws each cluster, in blocks of bounded memory."""
+    size = max(1, BLOCK_CELLS // clusters)
+    for start in range(0, resamples, size):
+        yield _block(clusters, min(size, resamples - start), (seed, start))
+
+
+@lru_cache(maxsize=2)  # the effects of a study all draw the same resamples
+def _block(clusters: int, resamples: int, seed: tuple[int, int]) -> Array:
+    draws = np.random.default_rng(seed).integers(clusters, size=(resamples, clusters))
+    draws += np.arange(resamples)[:, None] * clusters
+    return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)

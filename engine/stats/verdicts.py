@@ -1,0 +1,94 @@
+"""From an effect to a verdict, with the sentence that explains it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from causalcheck.engine.stats.bootstrap import Effect
+
+Verdict = Literal["supported", "refuted", "inconclusive", "error"]
+
+FEWEST_CLUSTERS = 20
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+    small: bool = False
+    """Supported, but estimated under the smallest effect of interest."""
+
+
+def judge(
+    effect: Effect, smallest_effect: float, level: float = 0.05, fired: bool = True
+) -> Judgement:
+    """Judges the claim that there is an effect in the direction of `effect.alternative`."""
+    if untestable := _untestable(effect, fired):
+        return untestable
+    low, high = effect.ci90
+    change = f"The change of {effect.estimate:+.2f}"
+    if effect.p < level:
+        small = abs(effect.estimate) < smallest_effect
+        caveat = (
+            f", but under the smallest effect of interest, {smallest_effect:g}" if small else ""
+        )
+        return Judgement(
+            "supported", f"{change} is significant (p = {effect.p:.2g}){caveat}.", small
+        )
+    bound, wanted = {
+        "greater": (high, f"a rise of {smallest_effect:g}"),
+        "less": (-low, f"a fall of {smallest_effect:g}"),
+        "two-sided": (max(high, -low), f"a change of {smallest_effect:g} either way"),
+    }[effect.alternative]
+    if bound < smallest_effect:
+        return Judgement(
+            "refuted",
+            f"{change} has one-sided 95% bounds of {low:+.2f} and {high:+.2f}, which rules out "
+            f"{wanted}, the smallest effect of interest.",
+        )
+    detectable = effect.smallest_detectable(level)
+    needed = max(effect.n + 1, math.ceil(effect.n * (detectable / smallest_effect) ** 2))
+    return Judgement(
+        "inconclusive",
+        f"{change} is not significant (p = {effect.p:.2g}), nor does it rule out {wanted}. "
+        f"These {effect.n} rows can detect {detectable:.2f}; detecting {smallest_effect:g} needs "
+        f"about {needed:,}.",
+    )
+
+
+def judge_equivalence(effect: Effect, margin: float, fired: bool = True) -> Judgement:
+    """Judges the claim that the effect lies within `margin` of zero."""
+    if untestable := _untestable(effect, fired):
+        return untestable
+    if abs(effect.baseline) <= margin:
+        return Judgement(
+            "inconclusive",
+            f"The baseline, {effect.baseline:.2f}, is within the margin of {margin:g}, so losing "
+            "all of it would count as no effect.",
+        )
+    low, high = effect.ci90
+    interval = f"The 90% interval, {low:+.2f} to {high:+.2f},"
+    if -margin < low and high < margin:
+        return Judgement("supported", f"{interval} lies inside the margin of {margin:g}.")
+    if low > margin or high < -margin:
+        return Judgement("refuted", f"{interval} lies outside the margin of {margin:g}.")
+    return Judgement("inconclusive", f"{interval} crosses the margin of {margin:g}.")
+
+
+def conjunction(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on a claim that needs all of its parts to hold."""
+    order: list[Verdict] = ["error", "refuted", "inconclusive", "supported"]
+    return min(verdicts, key=order.index)
+
+
+def _untestable(effect: Effect, fired: bool) -> Judgement | None:
+    if not fired:
+        return Judgement("inconclusive", "The edit never fired, so it has tested nothing.")
+    if effect.clusters < FEWEST_CLUSTERS:
+        return Judgement(
+            "inconclusive",
+            f"There are {effect.clusters} independent rows or documents, and a verdict needs "
+            f"{FEWEST_CLUSTERS}.",
+        )
+    return None

@@ -1,0 +1,124 @@
+"""Reading a study: its file, the files that it extends, and overrides."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.files import read_text
+from causalcheck.engine.study.schema import Section, Study
+
+Table = dict[str, Any]
+
+PATH_KEYS = [("data", "path"), ("selection", "corpus"), ("feature", "vectors")]
+PATH_OR_HUB_KEYS = [("model", "name"), ("feature", "sae")]
+
+
+def load_study(study: str | Path = "smol", overrides: Sequence[str] = ()) -> Study:
+    """Loads a bundled study or a TOML file. Each override reads `key=value`."""
+    file = _find(str(study), Path.cwd())
+    tables = [_with_ancestors(file, seen=()), *map(_override, overrides)]
+    try:
+        return Study.model_validate(reduce(_merged, tables))
+    except ValidationError as error:
+        # An unknown key is often the cause of a missing one.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise CausalcheckError(f"In the study '{study}', {_explain(first)}") from None
+
+
+def bundled_studies() -> dict[str, Path]:
+    folder = Path(str(files("causalcheck.claims"))) / "studies"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def _find(name: str, base: Path) -> Path:
+    bundled, file = bundled_studies(), base / Path(name).expanduser()
+    if name in bundled:
+        return bundled[name]
+    if not file.is_file():
+        raise CausalcheckError(
+            f"There is no study '{name}'. {suggest(name, bundled)} Or give a TOML file's path."
+        )
+    return file.resolve()
+
+
+def _with_ancestors(file: Path, seen: tuple[Path, ...]) -> Table:
+    if file in seen:
+        raise CausalcheckError(f"{file} extends itself. Remove the circle of 'extends' keys.")
+    try:
+        table = {"name": file.stem} | tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise CausalcheckError(f"{file} is not valid TOML: {error}. Correct that line.") from None
+    _anchor_paths(table, file.parent)
+    if "extends" not in table:
+        return table
+    parent = _with_ancestors(_find(str(table.pop("extends")), file.parent), (*seen, file))
+    return _merged(parent, table)
+
+
+def _override(assignment: str) -> Table:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals or not key:
+        raise CausalcheckError(f"Cannot read '{assignment}'. Write KEY=VALUE, as in data.limit=64.")
+    # Plain words stay text, since the schema knows which keys are numbers.
+    value: Any = text
+    if text.startswith(("[", "{", '"', "'")):
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            raise CausalcheckError(
+                f"Cannot read the value in '{assignment}'. Write a list as a,b or in TOML."
+            ) from None
+    table: Table = reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value)
+    _anchor_paths(table, Path.cwd())
+    return table
+
+
+def _anchor_paths(table: Table, base: Path) -> None:
+    """Makes paths absolute, each from the place where it was written."""
+    for section, key in PATH_KEYS + PATH_OR_HUB_KEYS:
+        value = table[section].get(key) if isinstance(table.get(section), dict) else None
+        if isinstance(value, str) and value not in ("", "none"):
+            path = base / Path(value).expanduser()
+            if (section, key) in PATH_KEYS or path.is_dir():
+                table[section][key] = str(path.resolve())
+
+
+def _merged(base: Table, changes: Table) -> Table:
+    """Tables merge key by key. TOML has no null, so "none" returns a key to its default."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value == "none" and key in merged:
+            del merged[key]
+        elif isinstance(value, dict):
+            inherited = merged.get(key)
+            merged[key] = _merged(inherited if isinstance(inherited, dict) else {}, value)
+        else:
+            merged[key] = None if value == "none" else value
+    return merged
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    location = [str(part) for part in problem["loc"]]
+    key = ".".join(location)
+    if problem["type"] == "extra_forbidden":
+        section = reduce(_subsection, location[:-1], Study)
+        known = [".".join([*location[:-1], name]) for name in section.model_fields]
+        return f"'{key}' is not a key. {suggest(key, known)}"
+    if problem["type"] == "missing":
+        return f"'{key}' is missing. Add it."
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"]).rstrip(".")
+        return f"'{key}' is wrong: {cause}." if key else f"{cause}."
+    return f"'{key}' cannot be {problem['input']!r}. {problem['msg']}."
+
+
+def _subsection(section: type[Section], name: str) -> type[Section]:
+    annotation = section.model_fields[name].annotation
+    found: type[Section] = (*get_args(annotation), annotation)[0]  # past `| None`
+    return found
