@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from causalcheck.engine import Model
 
+import planted
 import tiny
 from oracle import Oracle
 
@@ -15,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--public-data", type=Path, help="the folder that holds wmt24pp/")
+    parser.addoption("--full-calibration", action="store_true", help="10,000 resamples throughout")
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +46,8 @@ def model(pair_of):
 @pytest.fixture(scope="session")
 def oracle(pair_of):
     return pair_of("llama")[1]
+
+
+@pytest.fixture(scope="session")
+def planted_study(tmp_path_factory):
+    return planted.save_study(tmp_path_factory.mktemp("planted"))

@@ -81,14 +81,30 @@ def paired_bootstrap(
     resampled_se = np.where(spread > 1e-9 * uu, np.sqrt(np.abs(spread)) * n / m, se)
     pivots = errors * np.divide(se, resampled_se, out=np.zeros(resamples), where=resampled_se > 0)
 
-    greater, less = np.sum(pivots >= estimate), np.sum(pivots <= estimate)
-    # With k clusters that differ, chance alone points them all one way once in 2^k.
-    floor = 0.5 ** int(np.any(before != after, axis=1).sum())
-    tails = [max(float(1 + extreme) / (1 + resamples), floor) for extreme in (greater, less)]
-    p = {"greater": tails[0], "less": tails[1], "two-sided": min(1.0, 2 * min(tails))}[alternative]
-    low, low90, high90, high = (estimate - np.quantile(pivots, [0.975, 0.95, 0.05, 0.025])).tolist()
     se *= (count / (count - 1)) ** 0.5 if count > 1 else 0
-    return Effect(estimate, (low, high), (low90, high90), p, se, alternative, *scores, n, count)
+    changed = int(np.any(before != after, axis=1).sum())
+    greater, less = (_tail(side * pivots, side * estimate, se, changed) for side in (1, -1))
+    p = {"greater": greater, "less": less, "two-sided": min(1.0, 2 * min(greater, less))}
+    ci, ci90 = (
+        (estimate - _reach(pivots, se, level), estimate + _reach(-pivots, se, level))
+        for level in (0.975, 0.95)
+    )
+    return Effect(estimate, ci, ci90, p[alternative], se, alternative, *scores, n, count)
+
+
+# Among many ties a few changed rows can look skewed by chance, and the bootstrap then trusts the
+# short side too far. So neither p nor a bound may be bolder than the normal approximation.
+
+
+def _tail(pivots: Array, estimate: float, se: float, changed_clusters: int) -> float:
+    resampled = float(1 + np.sum(pivots >= estimate)) / (1 + len(pivots))
+    normal = NormalDist().cdf(-estimate / se) if se > 0 else 0.0
+    all_one_way_by_chance = 0.5**changed_clusters
+    return max(resampled, normal, all_one_way_by_chance)
+
+
+def _reach(pivots: Array, se: float, level: float) -> float:
+    return max(float(np.quantile(pivots, level)), NormalDist().inv_cdf(level) * se)
 
 
 def mean(sums: Array) -> Array:
