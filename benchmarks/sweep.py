@@ -127,13 +127,9 @@ def main() -> None:
     ours = [generation.tokens for row in out for generation in row]
     edited = [pair for row in out[1:] for pair in zip(out[0], row, strict=True)]
     print(f"engine: {seconds:.1f} s, {sum(map(len, ours)) / seconds:.0f} tokens/s")
-    print(
-        f"edited outputs equal to the baseline: {sum(a.tokens == b.tokens for a, b in edited) / len(edited):.0%}"
-    )
-    print(
-        f"steps at which an edit fired: {sum(b.fired for _, b in edited) / sum(len(b.tokens) for _, b in edited):.0%}",
-        flush=True,
-    )
+    unchanged = sum(a.tokens == b.tokens for a, b in edited) / len(edited)
+    fired = sum(b.fired for _, b in edited) / sum(len(b.tokens) for _, b in edited)
+    print(f"edits fired at {fired:.0%} of steps, and left {unchanged:.0%} of outputs unchanged")
 
     # The peer gets its best batch size, found on the baseline arm; the search is not charged.
     trials = {

@@ -92,6 +92,7 @@ def test_a_damaged_or_newer_store_is_named_and_left_alone(tmp_path):
 
 SMALL_SELECTION = [
     "data.discovery_rows=12",
+    "selection.discovery_rows=12",
     "decoding.max_new_tokens=6",
     "selection.layers=1,2",
     "selection.training={features=32, k=4, samples=30000}",
@@ -121,6 +122,13 @@ def test_selection_trains_saes_once_and_never_sees_an_evaluation_row(folder_of, 
     assert Lab(study, tmp_path / "second").chosen[1] == choice
     with mock.patch.object(Model, "__init__", side_effect=AssertionError):
         assert Lab(study, tmp_path / "first").feature.sha256 == choice.sha256
+
+
+def test_evaluating_on_rows_that_picked_the_feature_is_refused(folder_of, tmp_path):
+    copy = shutil.copy(load_study().data.path, tmp_path)
+    keys = [f"model.name={folder_of('llama')}", f"data.path={copy}", "data.discovery_rows=95"]
+    with pytest.raises(CausalcheckError, match="both pick the feature and evaluate it"):
+        Lab(load_study("smol", keys), tmp_path).run({"zh2ja_zh": [amplified]})
 
 
 def test_selection_finds_a_planted_switch(planted_study, tmp_path):

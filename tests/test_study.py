@@ -39,7 +39,7 @@ def test_overrides_take_their_keys_types():
         ("claims.required=initation", "Did you mean 'initiation'?"),
         ("feature.index=3", "either sae and index, or vectors and layer"),
         ("selection=none", r"name a \[feature\]"),
-        ("data.discovery_rows=0", "set data.discovery_rows"),
+        ("selection.discovery_rows=0", "greater than 0"),
         ('prompts.templates.en=["{txt}"]', "Did you mean 'text'?"),
         ('prompts.templates.en=["{text.__class__}"]', "unknown placeholder"),
         ('prompts.templates.en=["Translate!"]', "needs a plain {text}"),

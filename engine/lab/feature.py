@@ -25,11 +25,13 @@ class FeatureSource:
     def __init__(self, runner: Runner) -> None:
         self._store = runner.store
         self._make: Callable[[], tuple[Direction, Choice]]
+        self.seen: set[tuple[str, str]] = set()
+        """The id and text of the sentences on which the feature is picked."""
         if named := runner.study.feature:
             self._make, key = lambda: _load(named), _content(named, runner.store)
         else:
             selector = Selector(runner)
-            self._make, key = selector.select, selector.key
+            self._make, key, self.seen = selector.select, selector.key, selector.seen
         self._keys = [digest(part, key) for part in ("feature", "choice")]
 
     def is_stored(self) -> bool:

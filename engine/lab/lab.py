@@ -106,9 +106,15 @@ class Lab:
 
     def run(self, plan: Plan) -> None:
         """Generates whatever the plan needs and the store lacks."""
-        prompts = [prompt for setting in plan for prompt in self.prompts(setting)]
+        planned = [example for setting in plan for example in self.examples(setting)]
+        if leaked := [e.id for e in planned if (e.id, e.source) in self.feature_source.seen]:
+            raise CausalcheckError(
+                f"Row {leaked[0]} would both pick the feature and evaluate it. "
+                "Raise data.discovery_rows to selection.discovery_rows."
+            )
         if self.study.feature is None and not self.feature_source.is_stored():
             # Picking a feature is slow, so find a prompt that is too long first.
+            prompts = [example.prompt for example in planned]
             new_tokens = self.study.decoding.max_new_tokens
             self.runner.model.tokenizer.encode(prompts, self.study.prompts.chat, new_tokens)
         self.runner.generate(self.requests(plan))

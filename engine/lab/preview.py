@@ -46,4 +46,4 @@ def _feature_work(lab: Lab) -> str:
         return f"to be picked from layers {', '.join(map(str, rule.layers))}{training}"
     if named.sae is None or Path(named.sae).is_dir():
         return f"to be read from {named.vectors or named.sae}"
-    return f"to be read from {named.sae} {named.sae_id} (must be downloaded, unless the hub's cache has it)"
+    return f"{named.sae} {named.sae_id} must be downloaded, unless the hub's cache has it"

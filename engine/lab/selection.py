@@ -28,7 +28,9 @@ class Selector:
         assert study.selection is not None
         self._runner, self._study, self._rule = runner, study, study.selection
         corpus = read_parallel(self._rule.corpus or study.data.path)
-        rows, _ = split(corpus, study.data.discovery_rows, study.data.seed)
+        count = self._rule.discovery_rows or study.data.discovery_rows
+        rows, _ = split(corpus, count, study.data.seed)
+        self.seen = {(corpus.ids[r], texts[r]) for texts in corpus.columns.values() for r in rows}
         translating, others = (
             [e for name in self._rule.settings for e in examples(study, corpus, rows, name, tasks)]
             for tasks in (None, self._rule.other_tasks)

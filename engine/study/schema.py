@@ -151,7 +151,8 @@ class Training(Section):
 
 class Selection(Section):
     corpus: Path | None = None
-    """By default, the study's data."""
+    discovery_rows: PositiveInt | None = None
+    """By default, this and the corpus are those of [data]."""
     settings: Annotated[Names[str], Field(min_length=1)]
     """The first also ranks the candidates."""
     other_tasks: Annotated[list[Template], Field(min_length=1)]
@@ -213,9 +214,11 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _has_a_feature(self) -> Self:
-        if self.feature is None and self.selection is None:
+        if self.feature is not None:
+            return self
+        if self.selection is None:
             raise ValueError("name a [feature], or give a [selection] rule that picks one")
-        if self.feature is None and self.data.discovery_rows < 2:
+        if not (self.selection.discovery_rows or self.data.discovery_rows):
             raise ValueError("a feature is picked on the discovery split: set data.discovery_rows")
         return self
 
