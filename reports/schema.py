@@ -27,10 +27,12 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Oddities:
-    """Outputs that a metric can flatter."""
+    """Counts of the outputs whose scores can mislead."""
 
     empty: int
     copied_source: int
+    cut_off: int
+    """Still going at the limit on new tokens."""
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,11 @@ def test_wmt_files_that_disagree_are_refused(tmp_path, ids, message):
         read_parallel(tmp_path)
 
 
+def test_a_line_that_is_not_a_wmt_row_is_named(tmp_path):
+    with pytest.raises(CausalcheckError, match=r"line 2 is not a WMT24\+\+ row \(segment_id"):
+        read(tmp_path, '\n{"lp": "en-ja_JP"}', "EN-JA.JSONL")
+
+
 def test_the_real_wmt24pp_splits_as_in_the_paper_and_samples_across_documents(wmt24pp):
     corpus = read_parallel(wmt24pp)
     discovery, evaluation = split(corpus, 98, seed=42)

@@ -65,5 +65,5 @@ def test_copies_of_the_source_and_empty_outputs_are_counted(planted_study, tmp_p
     outputs = [[Generation(text, (), 1, "length") for text in arm] for arm in texts]
     with mock.patch.object(lab, "outputs", side_effect=outputs):
         finding = Trial(lab, "en2fr_en").effect(amplified, on="quality", expect="greater")
-    assert vars(finding.baseline_outputs) == {"empty": 1, "copied_source": 2}
-    assert vars(finding.treated_outputs) == {"empty": 2, "copied_source": 0}
+    assert vars(finding.baseline_outputs) == {"empty": 1, "copied_source": 2, "cut_off": 4}
+    assert vars(finding.treated_outputs) == {"empty": 2, "copied_source": 0, "cut_off": 4}

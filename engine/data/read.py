@@ -1,5 +1,6 @@
 """Reading a parallel corpus from disk."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 
 from causalcheck.engine.data.corpus import Corpus
@@ -12,9 +13,12 @@ def read_parallel(path: str | Path) -> Corpus:
     """Reads a CSV or TSV file with a column a language, or WMT24++ files (one, or a folder)."""
     path = Path(path).expanduser()
     if path.is_dir():
-        corpus = read_wmt(path.name, sorted(path.glob("en-*.jsonl")))
+        files = sorted(f for f in path.iterdir() if fnmatch(f.name.lower(), "en-*.jsonl"))
+        corpus = read_wmt(path.name, files)
+    elif path.suffix.lower() == ".jsonl":
+        corpus = read_wmt(path.name, [path])
     else:
-        corpus = read_wmt(path.name, [path]) if path.suffix == ".jsonl" else read_table(path)
+        corpus = read_table(path)
     if not corpus:
         raise CausalcheckError(
             f"{path} holds no rows. Name a CSV or TSV file with a column a language, or a folder "

@@ -1,84 +1,72 @@
 """WMT24++: one JSON Lines file for each target language, joined on the segment."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
 
 from causalcheck.engine.data.corpus import Corpus, language_tag
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import read_text
 
-FIELDS = {
-    "lp": str,
-    "segment_id": int,
-    "document_id": str,
-    "is_bad_source": bool,
-    "source": str,
-    "target": str,
-}
 
-
-class Segment(NamedTuple):
-    document: str
+class Segment(BaseModel, coerce_numbers_to_str=True):
+    lp: str
+    segment_id: int
+    document_id: str
+    is_bad_source: bool
     source: str
     target: str
-    where: str
 
 
 def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
-    """Drops the segments marked `is_bad_source`, as the data set's authors advise."""
-    by_language: dict[str, dict[int, Segment]] = {}
-    bad: set[int] = set()
-    for path in paths:
-        _read_file(path, by_language, bad)
-    english = {id_: s for segments in by_language.values() for id_, s in segments.items()}
-    ids = sorted(english.keys() - bad)
-    cells = {"en": [(english[id_].source, english[id_].where) for id_ in ids]}
-    for language, segments in by_language.items():
-        for id_ in ids:
-            if id_ not in segments or segments[id_].source != english[id_].source:
-                raise CausalcheckError(
-                    f"{english[id_].where} holds segment {id_}, which the '{language}' file lacks "
-                    "or gives another source. Use files from one release of WMT24++."
-                )
-        cells[language] = [(segments[id_].target, segments[id_].where) for id_ in ids]
-    return Corpus(
-        name,
-        ids=[str(id_) for id_ in ids],
-        documents=[english[id_].document for id_ in ids],
-        columns={tag: [text for text, _ in column] for tag, column in cells.items()},
-        gaps={
-            tag: where
-            for tag, column in cells.items()
-            for text, where in reversed(column)
-            if not text.strip()
-        },
-    )
+    """Drops the segments marked `is_bad_source`."""
+    english: dict[int, tuple[Segment, str]] = {}
+    targets: dict[str, dict[int, str]] = {}
+    gaps: dict[str, str] = {}
+    for segment, where in (row for path in paths for row in _segments(path)):
+        id_, language = segment.segment_id, language_tag(segment.lp).removeprefix("en_")
+        column = targets.setdefault(language, {})
+        if segment.is_bad_source:
+            continue
+        if id_ in column:
+            raise CausalcheckError(f"{where} repeats segment {id_}. Remove one of the two.")
+        column[id_] = segment.target
+        first, first_where = english.setdefault(id_, (segment, where))
+        if segment.source != first.source:
+            raise CausalcheckError(
+                f"{where} gives segment {id_} another source than {first_where}. "
+                "Use files from one release of WMT24++."
+            )
+        for tag, text in (("en", segment.source), (language, segment.target)):
+            if not text.strip():
+                gaps.setdefault(tag, where)
+
+    ids = sorted(english)
+    columns = {"en": [english[id_][0].source for id_ in ids]}
+    for language, column in targets.items():
+        if lacking := english.keys() - column.keys():
+            raise CausalcheckError(
+                f"{english[min(lacking)][1]} holds segment {min(lacking)}, which the '{language}' "
+                "file lacks. Use whole files from one release of WMT24++."
+            )
+        columns[language] = [column[id_] for id_ in ids]
+    documents = [english[id_][0].document_id for id_ in ids]
+    return Corpus(name, [str(id_) for id_ in ids], documents, columns, gaps)
 
 
-def _read_file(path: Path, by_language: dict[str, dict[int, Segment]], bad: set[int]) -> None:
+def _segments(path: Path) -> Iterator[tuple[Segment, str]]:
     # Not splitlines(), which would also break at the Unicode separators inside a sentence.
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip():
             continue
         where = f"{path}, line {number}"
         try:
-            row = json.loads(line)
-        except ValueError as error:
-            raise CausalcheckError(f"{where} is not JSON. Give one object a line.") from error
-        for field, kind in FIELDS.items():
-            if not isinstance(row, dict) or not isinstance(row.get(field), kind):
-                raise CausalcheckError(
-                    f"{where} has no '{field}' of type {kind.__name__}. "
-                    f"A WMT24++ row needs: {', '.join(FIELDS)}."
-                )
-        segments = by_language.setdefault(language_tag(row["lp"]).removeprefix("en_"), {})
-        id_ = row["segment_id"]
-        if id_ in segments:
+            yield Segment.model_validate_json(line), where
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = ": ".join(map(str, [*problem["loc"], problem["msg"]]))
             raise CausalcheckError(
-                f"{where} repeats segment {id_} of {segments[id_].where}. Remove one of them."
-            )
-        segments[id_] = Segment(row["document_id"], row["source"], row["target"], where)
-        if row["is_bad_source"]:
-            bad.add(id_)
+                f"{where} is not a WMT24++ row ({cause}). Give one JSON object a line, "
+                f"with: {', '.join(Segment.model_fields)}."
+            ) from None

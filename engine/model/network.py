@@ -72,7 +72,7 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
 
     AttentionInterface.register(ATTENTION, shared_attention)
     try:
-        model, loaded = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, use_safetensors=True, output_loading_info=True
         )
     except Exception as error:  # Transformers passes on whatever its readers raise
@@ -80,7 +80,8 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
             f"Could not load the weights in {folder}: {first_line(error)}. "
             "The engine needs a whole model in safetensors files."
         ) from error
-    if missing := sorted(loaded["missing_keys"]):
+    model, findings = loaded
+    if missing := sorted(findings["missing_keys"]):
         raise CausalcheckError(
             f"The model in {folder} lacks {len(missing)} weights, such as {missing[0]}, which "
             "would be random. Use a whole causal language model."

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.files import read_text
-from causalcheck.engine.study.schema import Section, Study
+from causalcheck.engine.study.schema import Study
 
 Table = dict[str, Any]
 
@@ -107,9 +107,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
     key = ".".join(location)
     if problem["type"] == "extra_forbidden":
-        section = reduce(_subsection, location[:-1], Study)
-        known = [".".join([*location[:-1], name]) for name in section.model_fields]
-        return f"'{key}' is not a key. {suggest(key, known)}"
+        return f"'{key}' is not a key. {suggest(key, _keys_of(location[:-1]))}"
     if problem["type"] == "missing":
         return f"'{key}' is missing. Add it."
     if problem["type"] == "value_error":
@@ -118,7 +116,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"'{key}' cannot be {problem['input']!r}. {problem['msg']}."
 
 
-def _subsection(section: type[Section], name: str) -> type[Section]:
-    annotation = section.model_fields[name].annotation
-    found: type[Section] = (*get_args(annotation), annotation)[0]  # past `| None`
-    return found
+def _keys_of(location: list[str]) -> list[str]:
+    section: Any = Study
+    for name in location:
+        annotation = section.model_fields[name].annotation
+        section = (*get_args(annotation), annotation)[0]  # past `| None`
+    return [".".join([*location, name]) for name in section.model_fields]
