@@ -17,7 +17,7 @@ class Oracle:
     def __init__(self, folder, dtype=torch.float32):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, attn_implementation="eager"
+            folder, dtype=dtype, attn_implementation="eager", use_kernels=False
         ).to(DEVICE)
         self.saes = {}
         """The sae-lens SAE and index behind each SAE feature."""

@@ -1,7 +1,7 @@
 """The bundled claims, run through pytest on a model with a planted switch."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ def run(planted_study, tmp_path, monkeypatch, capfd):
         command += [f"--study-set={key.replace('__', '.')}={value}" for key, value in keys.items()]
         command += ["--import-mode=importlib", "-p", "no:cacheprovider"]
         if fresh_process:
-            status = subprocess.call([sys.executable, "-m", "pytest", *command], env=os.environ)
+            status = subprocess.call([sys.executable, "-m", "pytest", *command])
         else:
             status = pytest.main(command)
         return Result(status, "".join(capfd.readouterr()), tmp_path / "claims-report")
@@ -96,7 +96,8 @@ def test_two_workers_compute_each_result_once_and_write_one_report(run):
     result = run("-n", "2", "-v", fresh_process=True)
     assert result.report["claims"] == serial["claims"]
     assert result.report["work"]["generated_tokens"] == 6 * TOKENS_AN_ARM
-    assert "LoadGroupScheduling" in result.output
+    settings_by_worker = set(re.findall(r"\[(gw\d)\].* PASSED .*\[(\w+)\]", result.output))
+    assert len(settings_by_worker) == len(dict(settings_by_worker)) == 2
     assert result.output.count("Report: ") == 1
 
 

@@ -73,7 +73,11 @@ def _load(folder: Path, dtype: torch.dtype) -> Any:
     AttentionInterface.register(ATTENTION, shared_attention)
     try:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, output_loading_info=True
+            folder,
+            dtype=dtype,
+            use_safetensors=True,
+            use_kernels=False,  # kernels fetched from the hub would change results under one key
+            output_loading_info=True,
         )
     except Exception as error:  # Transformers passes on whatever its readers raise
         raise CausalcheckError(
