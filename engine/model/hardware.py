@@ -58,14 +58,14 @@ class Hardware:
     @property
     def logit_rows(self) -> int:
         """Tokens whose logits are held at once."""
-        return 1024 if self.is_gpu else 512
+        return 1024 if self.is_gpu else 256
 
     def cache_bytes(self, weight_bytes: int) -> int:
         """The memory for keys and values, once the weights are loaded."""
         if self.is_gpu:
             return torch.cuda.mem_get_info(self.device)[0] // 2
         # Enough for several hundred rows, past which a CPU gains little.
-        return min(psutil.virtual_memory().available // 3, max(2 * GIB, weight_bytes))
+        return min(psutil.virtual_memory().available // 3, max(GIB, weight_bytes))
 
 
 def take_share(worker: int, workers: int) -> None:
