@@ -39,7 +39,10 @@ def test_skewed_clusters_agree_with_a_plain_studentized_loop():
     expected = estimate - se * np.quantile([(m - estimate) / s for m, s in resampled], [0.95, 0.05])
     labels = [f"document {index}" for index, group in enumerate(groups) for _ in group]
     effect = paired_bootstrap(np.zeros(len(labels)), np.concatenate(groups), labels)
-    assert effect.ci90 == pytest.approx(expected, abs=0.15 * se)
+    assert effect.ci90[1] == pytest.approx(expected[1], abs=0.15 * se)
+    # On the short side, the normal bound is the wider one, and stands.
+    assert effect.ci90[0] == pytest.approx(scipy.stats.norm.ppf(0.05, estimate, effect.se))
+    assert effect.ci90[0] < expected[0]
     assert effect.ci90[1] - estimate > 1.3 * (estimate - effect.ci90[0])
 
 
