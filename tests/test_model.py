@@ -116,6 +116,15 @@ def test_gemma3_overflowing_in_fp16_is_an_error(tmp_path):
             verb()
 
 
+@pytest.mark.parametrize("at", ["every_step", "all_positions"])
+def test_an_overflow_in_one_arm_spares_the_others(model, at):
+    arms = [Set(FEATURE, 1e39, at), Scale(FEATURE, 0.0, at)]
+    steps = model.stream(["Hello"], arms, [(0, 0), (1, 0)], 4, 1.0, False, None)
+    done = {index: generation for step in steps for index, generation in step.items()}
+    assert done[0].stop == "non_finite"
+    assert [[done[1]]] == model.generate(["Hello"], arms[1:], max_new_tokens=4)
+
+
 def test_decoding_is_greedy_and_stops_at_either_end_token(tmp_path):
     def sample_and_end_early(model):
         model.generation_config.update(do_sample=True, temperature=5.0)

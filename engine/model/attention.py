@@ -18,6 +18,8 @@ Indices = NDArray[np.int64]
 
 PROMPT_TILE = 32
 KEY_MULTIPLE = 16
+EMPTY = 0
+"""The slot of zeros that stands for every position not reached yet."""
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,38 @@ class Tiles:
 def arrange(
     row: Indices,
     position: Indices,
+    phase: Indices,
     generated: NDArray[np.bool_],
     slots: NDArray[np.int32],
     most_keys: int,
     device: torch.device,
 ) -> Iterator[Tiles]:
-    """Groups a step's tokens into tiles. `slots` is [rows, positions]."""
+    """Groups a step's tokens into tiles. `slots` is [rows, positions].
+
+    A mask does not hide NaN. So a tile holds one phase and no key past its last query, or one
+    arm's overflow would spread to the earlier tokens that it shares with other arms.
+    """
+    phases = phase.max() + 1
     for size, chosen in ((1, generated), (PROMPT_TILE, ~generated)):
         tokens = np.flatnonzero(chosen)
         place = position[tokens] % size
         ids, tile = np.unique(
-            row[tokens] * slots.shape[1] + position[tokens] - place, return_inverse=True
+            (row * phases + phase)[tokens] * slots.shape[1] + position[tokens] - place,
+            return_inverse=True,
         )
-        tile_row, start = np.divmod(ids, slots.shape[1])
+        tile_row, start = ids // slots.shape[1] // phases, ids % slots.shape[1]
         queries = np.full((len(ids), size), -1)
         queries[tile, place] = tokens
         positions = start[:, None] + np.arange(size)
+        last = np.where(queries >= 0, positions, 0).max(axis=1, keepdims=True)
         widths = -(-(start + size) // KEY_MULTIPLE) * KEY_MULTIPLE
         for width in np.unique(widths):
             alike = np.flatnonzero(widths == width)
             per_chunk = max(1, most_keys // width)
             for chunk in np.array_split(alike, -(-len(alike) // per_chunk)):
-                arrays = queries[chunk], positions[chunk], slots[tile_row[chunk], :width]
+                reached = np.arange(width) <= last[chunk]
+                keys = np.where(reached, slots[tile_row[chunk], :width], EMPTY)
+                arrays = queries[chunk], positions[chunk], keys
                 yield Tiles(*(torch.as_tensor(array, device=device) for array in arrays))
 
 

@@ -67,9 +67,9 @@ class Batch:
 
     def refill(self) -> bool:
         """Starts as many waiting rows as fit, and says whether any row is running."""
-        free = min(stage.reclaim() for stage in self._stages) if self._queue else 0
-        promised = (self.rows["prompt_length"] + self._new_tokens - self.rows["fed"]).sum()
         if self._queue:
+            free = min(stage.reclaim() for stage in self._stages)
+            promised = (self.rows["prompt_length"] + self._new_tokens - self.rows["fed"]).sum()
             self._start(self._queue.take(free - promised, self._job.network.hardware.step_tokens))
         return len(self.rows) > 0
 
@@ -89,7 +89,9 @@ class Batch:
         for stage in self._stages:
             computed, shared = stage.share(row, position, place)
             inputs = states[torch.as_tensor(place[computed])]
-            states = stage.run(inputs, row[computed], position[computed], generated[computed])
+            states = stage.run(
+                inputs, row[computed], position[computed], phase[computed], generated[computed]
+            )
             layer = stage.layers[-1]
             states, place, changed = self._editor.apply(
                 layer, states, shared, rows["arm"][row], phase

@@ -10,11 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from causalcheck.engine.model.attention import PROMPT_TILE, AttentionPlan, Indices, arrange
+from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, Indices, arrange
 from causalcheck.engine.model.network import Network
-
-EMPTY = 0
-"""The slot of zeros that stands for every position not reached yet."""
 
 
 class Stage:
@@ -64,7 +61,12 @@ class Stage:
         return computed, place
 
     def run(
-        self, hidden: Tensor, row: Indices, position: Indices, generated: NDArray[np.bool_]
+        self,
+        hidden: Tensor,
+        row: Indices,
+        position: Indices,
+        phase: Indices,
+        generated: NDArray[np.bool_],
     ) -> Tensor:
         """Computes the tokens that `share` chose."""
         network, device = self._network, hidden.device
@@ -72,6 +74,6 @@ class Stage:
         plan = AttentionPlan(
             self._cache,
             torch.as_tensor(self._slots[row, position], dtype=torch.long, device=device),
-            list(arrange(row, position, generated, self._slots, most_keys, device)),
+            list(arrange(row, position, phase, generated, self._slots, most_keys, device)),
         )
         return network.run(self.layers, hidden, torch.as_tensor(position, device=device), plan)
