@@ -129,6 +129,8 @@ def test_evaluating_on_rows_that_picked_the_feature_is_refused(folder_of, tmp_pa
     keys = [f"model.name={folder_of('llama')}", f"data.path={copy}", "data.discovery_rows=95"]
     with pytest.raises(CausalcheckError, match="both pick the feature and evaluate it"):
         Lab(load_study("smol", keys), tmp_path).run({"zh2ja_zh": [amplified]})
+    with pytest.raises(CausalcheckError, match="both pick the feature and evaluate it"):
+        Lab(load_study("smol", keys), tmp_path).outputs("zh2ja_zh", None)
 
 
 def test_selection_finds_a_planted_switch(planted_study, tmp_path):

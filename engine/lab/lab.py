@@ -106,21 +106,15 @@ class Lab:
 
     def run(self, plan: Plan) -> None:
         """Generates whatever the plan needs and the store lacks."""
-        planned = [example for setting in plan for example in self.examples(setting)]
-        if leaked := [e.id for e in planned if (e.id, e.source) in self.feature_source.seen]:
-            raise CausalcheckError(
-                f"Row {leaked[0]} would both pick the feature and evaluate it. "
-                "Raise data.discovery_rows to selection.discovery_rows."
-            )
+        prompts = [prompt for setting in plan for prompt in self._held_out_prompts(setting)]
         if self.study.feature is None and not self.feature_source.is_stored():
             # Picking a feature is slow, so find a prompt that is too long first.
-            prompts = [example.prompt for example in planned]
             new_tokens = self.study.decoding.max_new_tokens
             self.runner.model.tokenizer.encode(prompts, self.study.prompts.chat, new_tokens)
         self.runner.generate(self.requests(plan))
 
     def outputs(self, setting: str, arm: Arm) -> list[Generation]:
-        return self.runner.outputs(arm, self.prompts(setting))
+        return self.runner.outputs(arm, self._held_out_prompts(setting))
 
     def statistics(self, setting: str, outputs: Sequence[Generation], metric: Metric) -> Array:
         """[rows, sufficient statistics]. Each distinct text is scored once, ever."""
@@ -137,6 +131,15 @@ class Lab:
             self.store.put(new)
             stored |= new
         return np.array([json.loads(stored[key]) for key in keys], float)
+
+    def _held_out_prompts(self, setting: str) -> list[str]:
+        planned = self.examples(setting)
+        if leaked := [e.id for e in planned if (e.id, e.source) in self.feature_source.seen]:
+            raise CausalcheckError(
+                f"Row {leaked[0]} would both pick the feature and evaluate it. "
+                "Raise data.discovery_rows to selection.discovery_rows."
+            )
+        return [example.prompt for example in planned]
 
     @cached_property
     def _evaluation_rows(self) -> list[int]:
