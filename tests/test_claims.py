@@ -227,6 +227,15 @@ def test_a_users_claims_pass_by_their_effects_alone(run, tmp_path):
     assert result.report["partial"]
 
 
+def test_two_claims_with_one_id_are_refused(run, tmp_path):
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "test_same.py").write_text(OWN_CLAIMS)
+    result = run("second", target="first")
+    assert result.status == pytest.ExitCode.USAGE_ERROR
+    assert "Rename one of the files" in result.output
+
+
 def imported_by(*arguments):
     code = (
         "import sys, pytest; status = pytest.main(sys.argv[1:]); print(int(status), *sys.modules)"
