@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from causalcheck.engine import Scale
@@ -16,3 +17,29 @@ def amplified(lab: Lab) -> Scale:
 
 def ablated(lab: Lab) -> Scale:
     return Scale(lab.feature, lab.study.edits.ablate, at=lab.study.edits.at)
+
+
+def amplified_elsewhere(lab: Lab) -> Scale:
+    return _at_the_other_position(amplified(lab))
+
+
+def ablated_elsewhere(lab: Lab) -> Scale:
+    return _at_the_other_position(ablated(lab))
+
+
+@dataclass(frozen=True)
+class Dose:
+    factor: float
+
+    @property
+    def __name__(self) -> str:
+        return f"×{self.factor:g}"
+
+    def __call__(self, lab: Lab) -> Scale:
+        return Scale(lab.feature, self.factor, at=lab.study.edits.at)
+
+
+def _at_the_other_position(edit: Scale) -> Scale:
+    """The paper's text edits the last prompt token, and the code that it builds on, every step."""
+    at_last = edit.at == "last_prompt_token"
+    return Scale(edit.feature, edit.value, at="every_step" if at_last else "last_prompt_token")

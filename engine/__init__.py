@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from causalcheck.engine.data.corpus import Corpus as Corpus
     from causalcheck.engine.data.read import read_parallel as read_parallel
+    from causalcheck.engine.discovery.verdicts import judge_overlap as judge_overlap
+    from causalcheck.engine.discovery.verdicts import judge_rediscovery as judge_rediscovery
     from causalcheck.engine.errors import CausalcheckError as CausalcheckError
     from causalcheck.engine.features.direction import Direction as Direction
     from causalcheck.engine.features.edits import Add as Add
@@ -17,35 +19,63 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.edits import Set as Set
     from causalcheck.engine.features.sae import Sae as Sae
     from causalcheck.engine.lab.lab import Lab as Lab
+    from causalcheck.engine.lab.plan import Condition as Condition
+    from causalcheck.engine.lab.plan import Each as Each
+    from causalcheck.engine.lab.plan import Together as Together
     from causalcheck.engine.metrics.chrf import ChrF as ChrF
     from causalcheck.engine.model.model import Generation as Generation
     from causalcheck.engine.model.model import Model as Model
     from causalcheck.engine.stats.bootstrap import Effect as Effect
     from causalcheck.engine.stats.bootstrap import paired_bootstrap as paired_bootstrap
+    from causalcheck.engine.stats.bootstrap import percentile_p as percentile_p
     from causalcheck.engine.stats.multiplicity import holm as holm
+    from causalcheck.engine.stats.multiplicity import partial_conjunction as partial_conjunction
+    from causalcheck.engine.stats.pooled import judge_agreement as judge_agreement
+    from causalcheck.engine.stats.pooled import judge_at_least as judge_at_least
+    from causalcheck.engine.stats.pooled import judge_plateau as judge_plateau
+    from causalcheck.engine.stats.pooled import judge_survival as judge_survival
+    from causalcheck.engine.stats.switch import is_switch as is_switch
+    from causalcheck.engine.stats.switch import judge_sole_switch as judge_sole_switch
+    from causalcheck.engine.stats.verdicts import Judgement as Judgement
     from causalcheck.engine.stats.verdicts import judge as judge
     from causalcheck.engine.stats.verdicts import judge_equivalence as judge_equivalence
     from causalcheck.engine.study.load import load_study as load_study
+    from causalcheck.engine.study.schema import Study as Study
 
 _MODULES = {
     "Add": "features.edits",
     "Arm": "features.edits",
     "CausalcheckError": "errors",
     "ChrF": "metrics.chrf",
+    "Condition": "lab.plan",
     "Corpus": "data.corpus",
     "Direction": "features.direction",
+    "Each": "lab.plan",
     "Effect": "stats.bootstrap",
     "Generation": "model.model",
+    "Judgement": "stats.verdicts",
     "Lab": "lab.lab",
     "Model": "model.model",
     "Sae": "features.sae",
     "Scale": "features.edits",
     "Set": "features.edits",
+    "Study": "study.schema",
+    "Together": "lab.plan",
     "holm": "stats.multiplicity",
+    "is_switch": "stats.switch",
     "judge": "stats.verdicts",
+    "judge_agreement": "stats.pooled",
+    "judge_at_least": "stats.pooled",
     "judge_equivalence": "stats.verdicts",
+    "judge_overlap": "discovery.verdicts",
+    "judge_plateau": "stats.pooled",
+    "judge_rediscovery": "discovery.verdicts",
+    "judge_sole_switch": "stats.switch",
+    "judge_survival": "stats.pooled",
     "load_study": "study.load",
     "paired_bootstrap": "stats.bootstrap",
+    "partial_conjunction": "stats.multiplicity",
+    "percentile_p": "stats.bootstrap",
     "read_parallel": "data.read",
 }
 __all__ = list(_MODULES)

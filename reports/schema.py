@@ -6,65 +6,29 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from causalcheck.engine.lab.choice import Choice
-from causalcheck.engine.stats.bootstrap import Effect
-from causalcheck.engine.stats.verdicts import Verdict
+from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.verdicts import Table, Verdict
 
 SCHEMA = 1
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One prompt under both arms."""
-
-    id: str
-    shown_as: str
-    prompt: str
-    reference: str
-    baseline: str
-    treated: str
-    change: float
-
-
-@dataclass(frozen=True)
-class Oddities:
-    """Counts of the outputs whose scores can mislead."""
-
-    empty: int
-    copied_source: int
-    cut_off: int
-    """Still going at the limit on new tokens."""
-
-
-@dataclass(frozen=True)
-class Finding(Effect):
-    """An effect with its verdict and its evidence."""
-
-    name: str
-    metric: str
-    metric_signature: str
-    verdict: Verdict
-    reason: str
-    small: bool
-    smallest_effect: float
-    detectable_effect: float
-    fired_rows: int
-    changed_rows: int
-    baseline_outputs: Oddities
-    treated_outputs: Oddities
-    examples: list[Comparison]
 
 
 @dataclass(frozen=True)
 class ClaimResult:
     id: str
     claim: str
-    setting: str
+    setting: str | None
+    """None for a claim that spans settings."""
     verdict: Verdict
     reason: str
     required: bool
     hypothesis: str
     note: str | None
     effects: list[Finding]
+    tables: list[Table] = field(default_factory=list)
+
+    @property
+    def deciding_effects(self) -> list[Finding]:
+        return [effect for effect in self.effects if effect.decides]
 
 
 @dataclass(frozen=True)
@@ -104,17 +68,23 @@ class Report:
         """With the claims and work of another part of the same run."""
         claims = {claim.id: claim for claim in other.claims + self.claims}
         for claim in other.claims:
-            if claim.effects:  # a measurement outranks another worker's failure to start
+            if claim.verdict != "error":  # a measurement outranks another worker's failure to start
                 claims[claim.id] = claim
         work = Work(
             self.work.generated_tokens + other.work.generated_tokens,
             max(self.work.largest_batch, other.work.largest_batch),
             max(self.work.cache_bytes, other.work.cache_bytes),
         )
-        settings = self.study["settings"]
+        # The study's settings in their order, then other tasks, then the claims that span settings.
+        place = {name: index for index, name in enumerate(self.study["settings"])}
+
+        def order(claim: ClaimResult) -> tuple[int, bool, str, str]:
+            setting = claim.setting or ""
+            return place.get(setting, len(place)), not setting, setting, claim.id
+
         return replace(
             self,
-            claims=sorted(claims.values(), key=lambda c: (settings.index(c.setting), c.id)),
+            claims=sorted(claims.values(), key=order),
             work=work,
             provenance=self.provenance or other.provenance,
         )

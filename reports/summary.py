@@ -1,14 +1,19 @@
 """A report in a few lines of plain text."""
 
+import textwrap
 from collections import Counter
 from typing import get_args
 
 from tabulate import tabulate
 
-from causalcheck.engine.stats.verdicts import Verdict
-from causalcheck.reports.schema import Report
+from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.verdicts import Verdict, decimals
+from causalcheck.reports.schema import ClaimResult, Report
 
-UNCORRECTED = "Each verdict is for one setting, and is not corrected for the number of claims."
+UNCORRECTED = (
+    "A verdict for one setting is not corrected for the number of claims. "
+    "A claim on many effects corrects within itself."
+)
 
 
 def headline(report: Report) -> str:
@@ -18,26 +23,40 @@ def headline(report: Report) -> str:
     return f"{supported}; {rest}" if rest else supported
 
 
-def closing_table(report: Report) -> str:
-    rows = [
-        (
-            claim.setting,
-            effect.name,
-            effect.metric,
-            f"{effect.baseline:.1f}",
-            f"{effect.estimate:+.2f} [{effect.ci[0]:+.2f}, {effect.ci[1]:+.2f}]",
-            f"{effect.p:.4f}",
-            effect.verdict + (" (small)" if effect.small else ""),
-        )
+def against_the_paper(report: Report) -> str | None:
+    """How the measured effects compare with the published ones, each counted once."""
+    compared = {
+        (effect.setting, effect.metric, effect.published.edit): effect.published.measured_is
         for claim in report.claims
-        if claim.verdict != "error"
         for effect in claim.effects
-    ]
-    lines = [f"{headline(report)}."]
+        if effect.published
+    }
+    counts = ", ".join(f"{n} {name}" for name, n in Counter(compared.values()).most_common())
+    return f"Against {len(compared)} published effects: {counts}." if compared else None
+
+
+def number(value: float, effect: Finding, sign: str = "+") -> str:
+    """With the decimals that the effect's metric needs."""
+    return f"{value:{sign}.{decimals(effect.smallest_effect)}f}"
+
+
+def closing_table(report: Report) -> str:
+    judged = [claim for claim in report.claims if claim.verdict != "error"]
+    rows = [_row(claim, effect) for claim in judged for effect in claim.deciding_effects]
+    lines = []
     if rows:
-        headers = "setting", "edit", "metric", "base", "change [95% CI]", "p", "verdict"
-        lines = [tabulate(rows, headers, disable_numparse=True), "", *lines, UNCORRECTED]
-    lines += dict.fromkeys(f"{c.setting}: {c.note}" for c in report.claims if c.note and c.effects)
+        headers = ["setting", "edit", "metric", "base", "change [95% CI]", "p", "verdict"]
+        headers += ["published"] if any(row[-1] for row in rows) else []
+        rows = [row[: len(headers)] for row in rows]
+        lines += [tabulate(rows, headers, disable_numparse=True), ""]
+    for claim in judged:
+        if not claim.deciding_effects:
+            where = f" [{claim.setting}]" if claim.setting else ""
+            lines += [f"{claim.verdict}: {claim.hypothesis}{where}", _indented(claim.reason), ""]
+    lines += filter(
+        None, [f"{headline(report)}.", against_the_paper(report), judged and UNCORRECTED]
+    )
+    lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     if report.partial:
         lines.append("The run stopped early, so this report is partial.")
     if origin := report.provenance:
@@ -45,3 +64,23 @@ def closing_table(report: Report) -> str:
         generated = report.work.generated_tokens
         lines.append(f"Generated {generated:,} tokens ({origin.dtype}, {origin.device}).")
     return "\n".join(lines)
+
+
+def _row(claim: ClaimResult, effect: Finding) -> list[str]:
+    low, high = (number(end, effect) for end in effect.ci)
+    disagrees = effect.studentized is not None and effect.studentized.disagrees
+    paper = effect.published
+    return [
+        claim.setting or effect.setting or "",
+        effect.name,
+        effect.metric,
+        number(effect.baseline, effect, sign=""),
+        f"{number(effect.estimate, effect)} [{low}, {high}]",
+        f"{effect.p:.4f}",
+        effect.verdict + " (small)" * effect.small + " (tests disagree)" * disagrees,
+        f"{paper.change:+g}, ours {paper.measured_is}" if paper else "",
+    ]
+
+
+def _indented(text: str) -> str:
+    return textwrap.fill(text, width=100, initial_indent="    ", subsequent_indent="    ")

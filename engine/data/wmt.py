@@ -1,11 +1,13 @@
 """WMT24++: one JSON Lines file for each target language, joined on the segment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from causalcheck.engine.data.corpus import Corpus, language_tag
+from causalcheck.engine.data.jsonl import rows_of
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import read_text
 
@@ -24,7 +26,8 @@ def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
     english: dict[int, tuple[Segment, str]] = {}
     targets: dict[str, dict[int, str]] = {}
     gaps: dict[str, str] = {}
-    for segment, where in (row for path in paths for row in _segments(path)):
+    files = (rows_of(read_text(path), path, Segment, "a WMT24++ row") for path in paths)
+    for segment, where in chain.from_iterable(files):
         id_, language = segment.segment_id, language_tag(segment.lp).removeprefix("en_")
         column = targets.setdefault(language, {})
         if segment.is_bad_source:
@@ -53,20 +56,3 @@ def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
         columns[language] = [column[id_] for id_ in ids]
     documents = [english[id_][0].document_id for id_ in ids]
     return Corpus(name, [str(id_) for id_ in ids], documents, columns, gaps)
-
-
-def _segments(path: Path) -> Iterator[tuple[Segment, str]]:
-    # Not splitlines(), which would also break at the Unicode separators inside a sentence.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        try:
-            yield Segment.model_validate_json(line), where
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = ": ".join(map(str, [*problem["loc"], problem["msg"]]))
-            raise CausalcheckError(
-                f"{where} is not a WMT24++ row ({cause}). Give one JSON object a line, "
-                f"with: {', '.join(Segment.model_fields)}."
-            ) from None

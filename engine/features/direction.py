@@ -49,6 +49,11 @@ class Direction:
     def __repr__(self) -> str:
         return f"<{self.name} at layer {self.layer}>"
 
+    @property
+    def id(self) -> tuple[int, int] | None:
+        """Its layer and index, if it comes from a dictionary."""
+        return None
+
     def activation(self, hidden: Tensor) -> Tensor:
         """[tokens, width] to [tokens], in fp32 whatever the model's dtype."""
         # A sum, not a matrix product, so that a token's value never depends on its batch.
@@ -99,6 +104,10 @@ class SaeFeature(Direction):
     """For TopK, where the whole encoder decides whether this feature is among the `k`."""
     W_enc: Tensor | None = None
     b_enc: Tensor | None = None
+
+    @property
+    def id(self) -> tuple[int, int]:
+        return self.layer, self.index
 
     def activation(self, hidden: Tensor) -> Tensor:
         encoded = self._normalized(hidden)[0] - self.center

@@ -7,8 +7,9 @@ from typing import Any, Self, get_args
 import torch
 from torch import Tensor
 
-from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import Normalization, SaeFeature
+from causalcheck.engine.features.source import SaeSource
 
 ARCHITECTURES = ("standard", "jumprelu", "topk")
 # Names of the residual stream, each with the distance to the layer whose output it is.
@@ -41,20 +42,11 @@ class Sae:
     @classmethod
     def load(cls, source: str | Path, sae_id: str | None = None, layer: int | None = None) -> Self:
         """Loads a folder saved by sae-lens or, with `sae_id`, a release or hub repository."""
-        from sae_lens import SAE
+        return cls.read(SaeSource(str(source), sae_id), layer)
 
-        name = f"{source}/{sae_id}" if sae_id else str(source)
-        try:
-            if sae_id is None or Path(source).is_dir():
-                sae = SAE.load_from_disk(name, device="cpu", dtype="float32")
-            else:
-                sae = SAE.from_pretrained(str(source), sae_id, device="cpu", dtype="float32")
-        except Exception as error:  # sae-lens passes on whatever its many loaders raise
-            raise CausalcheckError(
-                f"Could not load the SAE '{name}': {first_line(error)}. Give a folder saved by "
-                "sae-lens, or a release together with its sae_id."
-            ) from error
-        return cls(sae, f"SAE {name}", layer)
+    @classmethod
+    def read(cls, source: SaeSource, layer: int | None = None) -> Self:
+        return cls(source.load(), source.label, layer)
 
     def __len__(self) -> int:
         return int(self._sae.cfg.d_sae)
@@ -62,6 +54,11 @@ class Sae:
     @torch.no_grad()
     def encode(self, hidden: Tensor) -> Tensor:
         """Every feature's activation: [tokens, width] to [tokens, features]."""
+        if hidden.shape[-1] != self._sae.cfg.d_in:
+            raise CausalcheckError(
+                f"{self.name} has width {self._sae.cfg.d_in}, but the model's width is "
+                f"{hidden.shape[-1]}. Use an SAE made for this model."
+            )
         activations: Tensor = self._sae.encode(hidden)
         return activations
 

@@ -1,8 +1,10 @@
 """Getting a study's feature once, and keeping its vectors in the store."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors.torch
 from pydantic import TypeAdapter
@@ -12,26 +14,27 @@ from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.features.sae import Sae
+from causalcheck.engine.features.source import SaeSource
 from causalcheck.engine.lab.choice import Choice
-from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.lab.dictionaries import content_of
 from causalcheck.engine.lab.selection import Selector
-from causalcheck.engine.store import Store
 from causalcheck.engine.study.schema import Feature
+
+if TYPE_CHECKING:
+    from causalcheck.engine.lab.lab import Lab
 
 CHOICE = TypeAdapter(Choice)
 
 
 class FeatureSource:
-    def __init__(self, runner: Runner) -> None:
-        self._store = runner.store
+    def __init__(self, lab: Lab) -> None:
+        self._store = lab.store
         self._make: Callable[[], tuple[Direction, Choice]]
-        self.seen: set[tuple[str, str]] = set()
-        """The id and text of the sentences on which the feature is picked."""
-        if named := runner.study.feature:
-            self._make, key = lambda: _load(named), _content(named, runner.store)
+        if named := lab.study.feature:
+            self._make, key = lambda: _load(named, lab), _content(named, lab)
         else:
-            selector = Selector(runner)
-            self._make, key, self.seen = selector.select, selector.key, selector.seen
+            selector = Selector(lab.runner, lab.dictionaries.trained, lab.discovery_split)
+            self._make, key = selector.select, selector.key
         self._keys = [digest(part, key) for part in ("feature", "choice")]
 
     def is_stored(self) -> bool:
@@ -47,25 +50,30 @@ class FeatureSource:
         return Direction.from_bytes(stored[vectors]), CHOICE.validate_json(stored[record])
 
 
-def _content(named: Feature, store: Store) -> str:
-    paths = (
-        [named.vectors] if named.vectors else Path(named.sae or "", named.sae_id or "").glob("*")
-    )
-    return digest(
-        named.model_dump(mode="json"),
-        {path.name: store.file_digest(path) for path in paths if path.is_file()},
-        named.sae and version("sae-lens"),
-        source_digest("features/*.py", "lab/feature.py"),
-    )
-
-
-def _load(named: Feature) -> tuple[Direction, Choice]:
-    if named.sae is not None and named.index is not None:
-        feature: Direction = Sae.load(named.sae, named.sae_id, named.layer).feature(named.index)
+def _content(named: Feature, lab: Lab) -> str:
+    if named.sae:
+        files = content_of(SaeSource(named.sae, named.sae_id), lab.store)
+    elif named.vectors:
+        files = lab.store.file_digest(named.vectors) if named.vectors.is_file() else ""
     else:
-        assert named.vectors is not None
+        assert named.layer is not None
+        files = lab.dictionaries.key(named.layer)
+    code = source_digest("features/*.py", "lab/feature.py")
+    return digest(named.model_dump(mode="json"), files, code)
+
+
+def _load(named: Feature, lab: Lab) -> tuple[Direction, Choice]:
+    feature: Direction
+    if named.sae is not None:
+        assert named.index is not None
+        feature = Sae.load(named.sae, named.sae_id, named.layer).feature(named.index)
+    elif named.vectors is not None:
         assert named.layer is not None
         feature = _read_vectors(named.vectors, named.layer)
+    else:
+        assert named.layer is not None
+        assert named.index is not None
+        feature = lab.dictionaries.load(named.layer).feature(named.index)
     return feature, Choice(feature.name, feature.layer, feature.sha256, "Named by the study.")
 
 

@@ -16,8 +16,8 @@ from causalcheck.engine.model.model import OVERFLOW, Generation, Model
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.schema import Study
 
-Request = tuple[Arm, Sequence[str]]
-"""An arm and its prompts."""
+Request = tuple[str, Arm, Sequence[str]]
+"""A setting, an arm, and some of that setting's prompts."""
 
 
 class Runner:
@@ -52,7 +52,7 @@ class Runner:
         """By key, the request and prompt of each generation that is not stored."""
         wanted = {
             key: (index, prompt)
-            for index, (arm, prompts) in enumerate(requests)
+            for index, (_, arm, prompts) in enumerate(requests)
             for key, prompt in zip(self._keys(arm, prompts), prompts, strict=True)
         }
         stored = self.store.get(wanted)
@@ -60,18 +60,20 @@ class Runner:
 
     def generate(self, requests: Sequence[Request], task: str = "Generating") -> None:
         """Runs all that is missing in one batch, and stores each row as it finishes."""
-        with self.store.exclusive(digest(self.identity, prompts) for _, prompts in requests):
+        with self.store.exclusive(digest(self.identity, setting) for setting, _, _ in requests):
             if not (missing := self.missing(requests)):
                 return
             # Requests for one arm become one arm, so that its rows can share what they agree on.
-            contents = [describe(arm) for arm, _ in requests]
-            arm_of = [contents.index(content) for content in contents]
+            first: dict[str, int] = {}
+            arm_of = [first.setdefault(digest(describe(r[1])), i) for i, r in enumerate(requests)]
+            # Each edited layer costs the batch a stage, so arms that are all stored stay out.
+            used = {arm_of[request] for request, _ in missing.values()}
             keys, decoding = list(missing), self.study.decoding
             prompts = {prompt: None for _, prompt in missing.values()}
             place = {prompt: index for index, prompt in enumerate(prompts)}
             for finished in self.model.stream(
                 list(prompts),
-                [arm for arm, _ in requests],
+                [arm if i in used else None for i, (_, arm, _) in enumerate(requests)],
                 [(arm_of[request], place[prompt]) for request, prompt in missing.values()],
                 decoding.max_new_tokens,
                 decoding.repetition_penalty,
@@ -83,12 +85,18 @@ class Runner:
                 )
                 self.generated_tokens += sum(len(g.tokens) for g in finished.values())
 
-    def outputs(self, arm: Arm, prompts: Sequence[str]) -> list[Generation]:
-        self.generate([(arm, prompts)])
-        keys = self._keys(arm, prompts)
-        stored = self.store.get(keys)
+    def stored(self, request: Request) -> list[Generation]:
+        """A request's rows, generated first if some are missing."""
+        keys = self._keys(*request[1:])
+        if len(stored := self.store.get(keys)) < len(set(keys)):
+            self.generate([request])
+            stored = self.store.get(keys)
         rows = (json.loads(stored[key]) for key in keys)
-        outputs = [Generation(text, tuple(tokens), *rest) for text, tokens, *rest in rows]
+        return [Generation(text, tuple(tokens), *rest) for text, tokens, *rest in rows]
+
+    def outputs(self, request: Request) -> list[Generation]:
+        """As `stored`, but an overflow is an error."""
+        outputs = self.stored(request)
         if any(output.stop == "non_finite" for output in outputs):
             raise CausalcheckError(OVERFLOW)
         return outputs

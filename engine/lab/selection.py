@@ -1,57 +1,34 @@
 """Picking a feature by a declared rule. It sees the discovery split, and nothing else."""
 
-import tempfile
 from collections.abc import Sequence
-from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from causalcheck.engine.data.read import read_parallel
-from causalcheck.engine.data.split import split
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.features.edits import Arm, Scale
-from causalcheck.engine.features.sae import Sae
-from causalcheck.engine.features.training import train_sae
 from causalcheck.engine.lab.choice import Candidate, Choice, TrainedDictionary
+from causalcheck.engine.lab.discovery_split import DiscoverySplit
 from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.lab.trained import TrainedSaes
 from causalcheck.engine.metrics.chrf import ChrF
 from causalcheck.engine.study.examples import examples
 
 
 class Selector:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, saes: TrainedSaes, split: DiscoverySplit) -> None:
         study = runner.study
         assert study.selection is not None
-        self._runner, self._study, self._rule = runner, study, study.selection
-        corpus = read_parallel(self._rule.corpus or study.data.path)
-        count = self._rule.discovery_rows or study.data.discovery_rows
-        rows, _ = split(corpus, count, study.data.seed)
-        self.seen = {(corpus.ids[r], texts[r]) for texts in corpus.columns.values() for r in rows}
-        translating, others = (
-            [e for name in self._rule.settings for e in examples(study, corpus, rows, name, tasks)]
-            for tasks in (None, self._rule.other_tasks)
-        )
-        self._translating = [example.prompt for example in translating]
-        self._others = [example.prompt for example in others]
-        self._translated = [example.prompt + example.reference for example in translating]
-        self._sweep = examples(study, corpus, rows[: self._rule.sweep_rows], self._rule.settings[0])
-        self._training_key = digest(
-            runner.identity,
-            [self._others, self._translated, study.prompts.chat],
-            self._rule.training.model_dump(),
-            self._rule.features_per_layer and version("sae-lens"),
-            source_digest("features/*.py", "lab/selection.py"),
-        )
+        self._runner, self._saes, self._study, self._rule = runner, saes, study, study.selection
+        rows = split.rows[: self._rule.sweep_rows]
+        self._sweep = examples(study, split.corpus, rows, self._rule.settings[0])
         self.key = digest(
-            self._training_key,
-            self._translating,
+            saes.key if self._rule.features_per_layer else saes.states_key,
             self._rule.model_dump(exclude={"corpus"}),
             [study.edits.model_dump(), study.decoding.model_dump()],
-            [ChrF.signature, source_digest("metrics/chrf.py")],
+            [ChrF.signature, source_digest("lab/selection.py", "metrics/chrf.py")],
         )
 
     def select(self) -> tuple[Direction, Choice]:
@@ -72,26 +49,14 @@ class Selector:
         return best, Choice(best.name, best.layer, best.sha256, rule, candidates, dictionaries)
 
     def _candidates(self) -> tuple[list[Direction], tuple[TrainedDictionary, ...]]:
-        states = self._runner.model.activations(
-            self._translating + self._others + self._translated,
-            self._rule.layers,
-            "all",
-            chat=self._study.prompts.chat,
-            progress=self._runner.label("Reading the discovery prompts"),
-        )
-        count, others = len(self._translating), len(self._others)
         features: list[Direction] = []
         dictionaries = []
-        for layer, by_prompt in states.items():
-            last = torch.stack([tokens[-1] for tokens in by_prompt[: count + others]])
-            translating, other = last[:count], last[count:]
-            features.append(_task_direction(layer, translating, other))
+        for layer, states in self._saes.read(self._rule.layers).items():
+            features.append(_task_direction(layer, states.translating, states.other))
             if not self._rule.features_per_layer:
                 continue
-            # A prompt's first token is an attention sink, with a state far larger than any other.
-            hidden = torch.cat([tokens[1:] for tokens in by_prompt[count:]])
-            sae = self._sae(layer, hidden)
-            preference = sae.encode(translating).mean(0) - sae.encode(other).mean(0)
+            sae, hidden = self._saes.load(layer, states), states.training
+            preference = sae.encode(states.translating).mean(0) - sae.encode(states.other).mean(0)
             preferred = preference.argsort(descending=True, stable=True)
             features += map(sae.feature, preferred[: self._rule.features_per_layer].tolist())
             active = float((sae.encode(hidden) > 0).sum() / len(hidden))
@@ -99,30 +64,17 @@ class Selector:
             dictionaries.append(TrainedDictionary(layer, len(sae), len(hidden), explained, active))
         return features, tuple(dictionaries)
 
-    def _sae(self, layer: int, hidden: Tensor) -> Sae:
-        store = self._runner.store
-        folder = store.folder / "dictionaries" / self._training_key[:16] / f"layer_{layer}"
-        with store.exclusive([self._training_key]):
-            if not folder.exists():
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                    label = self._runner.label(f"Training an SAE for layer {layer}")
-                    train_sae(hidden, layer, self._rule.training, Path(scratch, "sae"), label)
-                    Path(scratch, "sae").rename(folder)  # so that half an SAE is never found
-        sae = Sae.load(folder)
-        sae.name = "trained SAE"
-        return sae
-
     def _measure(self, features: Sequence[Direction]) -> list[Candidate]:
         edits, metric = self._study.edits, ChrF()
         prompts = [example.prompt for example in self._sweep]
         doses = edits.amplify, edits.ablate
         pairs = [[Scale(feature, dose, edits.at) for dose in doses] for feature in features]
         arms: list[Arm] = [None, *(arm for pair in pairs for arm in pair)]
-        self._runner.generate([(arm, prompts) for arm in arms], f"Ranking {len(pairs)} candidates")
+        setting, label = self._rule.settings[0], f"Ranking {len(pairs)} candidates"
+        self._runner.generate([(setting, arm, prompts) for arm in arms], label)
 
         def quality(arm: Arm) -> float:
-            outputs = zip(self._runner.outputs(arm, prompts), self._sweep, strict=True)
+            outputs = zip(self._runner.outputs((setting, arm, prompts)), self._sweep, strict=True)
             rows = metric.statistics([metric.inputs(out.text, example) for out, example in outputs])
             return float(metric.score(np.sum(rows, axis=0)))
 

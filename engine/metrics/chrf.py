@@ -3,6 +3,7 @@
 import numpy as np
 import sacrebleu
 
+from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.study.examples import Example
 
@@ -16,10 +17,10 @@ class ChrF:
     def __init__(self) -> None:
         self._chrf = sacrebleu.CHRF(word_order=2)
 
-    def inputs(self, output: str, example: Example) -> tuple[str, str]:
+    def inputs(self, output: str, example: Example) -> Inputs:
         return output, example.reference
 
-    def statistics(self, inputs: list[tuple[str, str]]) -> list[list[float]]:
+    def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         """For each (output, reference), the output, reference and matched counts of 8 orders."""
         outputs, references = zip(*inputs, strict=True)
         return list(self._chrf._extract_corpus_statistics(outputs, [references]))

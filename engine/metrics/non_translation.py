@@ -6,6 +6,7 @@ from importlib.metadata import version
 from lingua import Language, LanguageDetectorBuilder
 
 from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.metrics.metric import Inputs, one_line
 from causalcheck.engine.stats.bootstrap import Array, mean
 from causalcheck.engine.study.examples import Example
 
@@ -25,10 +26,10 @@ class NonTranslation:
             raise CausalcheckError(f"lingua cannot identify the language '{unknown[0]}'. {remedy}")
         self.signature = f"lingua {version('lingua-language-detector')}, {'|'.join(self._codes)}"
 
-    def inputs(self, output: str, example: Example) -> tuple[str, str]:
-        return " ".join(output.split()), example.target_language
+    def inputs(self, output: str, example: Example) -> Inputs:
+        return one_line(output), example.target_language
 
-    def statistics(self, inputs: list[tuple[str, str]]) -> list[list[float]]:
+    def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         detector = LanguageDetectorBuilder.from_languages(*map(LANGUAGES.__getitem__, self._codes))
         found = detector.build().detect_languages_in_parallel_of([text for text, _ in inputs])
         return [

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub.errors import GatedRepoError, HFValidationError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.hub import cached_file, hub_errors
 
 ARCHITECTURES = ("llama", "gemma2", "gemma3", "gemma3_text", "qwen3")
 FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt"]
@@ -31,11 +31,8 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
 def is_downloaded(name: str, revision: str | None = None) -> bool:
     if Path(name).expanduser().is_dir():
         return True
-    try:
-        config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    except HFValidationError:
-        return False
-    return isinstance(config, str) and any(Path(config).parent.glob("*.safetensors"))
+    config = cached_file(name, "config.json", revision=revision)
+    return config is not None and any(config.parent.glob("*.safetensors"))
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
@@ -44,7 +41,7 @@ def checkpoint_files(folder: Path) -> list[Path]:
 
 
 def _snapshot(name: str, revision: str | None, patterns: list[str], download: bool) -> Path:
-    try:
+    with hub_errors("model", name, "model.name"):
         return Path(
             huggingface_hub.snapshot_download(
                 name,
@@ -54,17 +51,6 @@ def _snapshot(name: str, revision: str | None, patterns: list[str], download: bo
                 local_files_only=not download,
             )
         )
-    except GatedRepoError as error:
-        raise CausalcheckError(
-            f"The model '{name}' is gated. Accept its licence at https://huggingface.co/{name}, "
-            "then run `hf auth login` or set HF_TOKEN."
-        ) from error
-    except Exception as error:  # the hub's client raises its own, its transport's and the OS's
-        raise CausalcheckError(
-            f"The model '{name}' is not a folder and could not be downloaded: "
-            f"{first_line(error)}. Check the name and the connection (a gated model also needs "
-            "HF_TOKEN), or name a folder that holds the model."
-        ) from error
 
 
 def _check_architecture(name: str | Path, folder: Path) -> None:

@@ -34,6 +34,11 @@ class Hardware:
         return self.device.type == "cuda"
 
     @property
+    def device_name(self) -> str:
+        """With a GPU's number, for another process to use the same one."""
+        return str(torch.empty(0, device=self.device).device)
+
+    @property
     def dtype_name(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 

@@ -141,8 +141,6 @@ class Model:
         Positions index a prompt's tokens as they would a list. The last layer's output is read
         before the final norm.
         """
-        for layer in layers:
-            self._check_layer(layer, "The activations")
         encoded = self.tokenizer.encode(prompts, chat)
         chosen = [range(len(tokens)) if positions == "all" else positions for tokens in encoded]
         for tokens, wanted in zip(encoded, chosen, strict=True):
@@ -151,8 +149,21 @@ class Model:
                     f"Position {outside[0]} lies outside a prompt of {len(tokens)} tokens. "
                     "Choose positions that every prompt has."
                 )
-        job = self._job([Row(tokens, 0) for tokens in encoded], [arm])
-        read = verbs.residuals(job, layers, chosen, progress) if layers else {}
+        return self.read([Row(tokens, 0) for tokens in encoded], chosen, layers, [arm], progress)
+
+    def read(
+        self,
+        rows: Sequence[Row],
+        positions: Sequence[Sequence[int]],
+        layers: Sequence[int],
+        arms: Sequence[Arm] = (None,),
+        progress: str | None = None,
+    ) -> dict[int, list[Tensor]]:
+        """As `activations`, for rows of tokens that each have their own arm and positions."""
+        for layer in layers:
+            self._check_layer(layer, "The activations")
+        job = self._job(rows, arms)
+        read = verbs.residuals(job, layers, positions, progress) if layers else {}
         return {layer: _finite(states) for layer, states in read.items()}
 
     def _job(self, rows: Sequence[Row], arms: Sequence[Arm]) -> Job:

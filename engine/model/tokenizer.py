@@ -55,10 +55,30 @@ class Tokenizer:
             pairs.append((tokens, rest))
         return pairs
 
+    def locate(self, prompt: str, continuation: str, chat: bool) -> tuple[Tokens, list[range]]:
+        """The tokens of both, and the characters of each, counted from the prompt's start."""
+        text, special = self._rendered(prompt, chat)
+        encoded = self._tokenizer(
+            text + continuation,
+            add_special_tokens=special,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        self._check_fits(prompt, encoded.input_ids, 0)
+        # A chat template may trim the message.
+        start = text.rindex(prompt.strip()) - prompt.index(prompt.strip())
+        spans = [range(first - start, end - start) for first, end in encoded.offset_mapping]
+        return tuple(encoded.input_ids), spans
+
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
     def _prompt_tokens(self, prompt: str, chat: bool, continuation: str = "") -> Tokens:
+        text, special = self._rendered(prompt, chat)
+        return self._tokens(text + continuation, special)
+
+    def _rendered(self, prompt: str, chat: bool) -> tuple[str, bool]:
+        """The text to encode, and whether it still needs its special tokens."""
         if chat:
             if not self._tokenizer.chat_template:
                 raise CausalcheckError("The model has no chat template. Use raw prompts.")
@@ -66,7 +86,7 @@ class Tokenizer:
                 [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
             )
         holds_bos = self.bos is not None and prompt.startswith(self._tokenizer.bos_token)
-        return self._tokens(prompt + continuation, special=not (chat or holds_bos))
+        return prompt, not (chat or holds_bos)
 
     def _tokens(self, text: str, special: bool) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))

@@ -1,4 +1,4 @@
-"""The studentized paired bootstrap."""
+"""Paired bootstraps: the studentized one, and the percentile one that papers use."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -38,6 +38,13 @@ class Effect:
     n: int
     clusters: int
 
+    @property
+    def sign(self) -> int:
+        """The claimed direction: +1 or -1, and that of the estimate if either will do."""
+        if self.alternative == "two-sided":
+            return 1 if self.estimate >= 0 else -1
+        return 1 if self.alternative == "greater" else -1
+
     def smallest_detectable(self, level: float = 0.05) -> float:
         """The true effect that a test at `level` on such a sample finds four times in five."""
         tail = level / 2 if self.alternative == "two-sided" else level
@@ -57,10 +64,7 @@ def paired_bootstrap(
 
     Each row has one score or, with `statistic`, a vector of sufficient statistics.
     """
-    before, after = _checked(baseline, treated, statistic, alternative, resamples)
-    if statistic is None:
-        before, after = (np.column_stack((x, np.ones(len(x)))) for x in (before, after))
-        statistic = mean
+    before, after, statistic = _checked(baseline, treated, statistic, alternative, resamples)
     n = len(before)
     sizes, before, after = _by_cluster(clusters, np.ones(n), before, after)
     count = len(sizes)
@@ -84,12 +88,35 @@ def paired_bootstrap(
     se *= (count / (count - 1)) ** 0.5 if count > 1 else 0
     changed = int(np.any(before != after, axis=1).sum())
     greater, less = (_tail(side * pivots, side * estimate, se, changed) for side in (1, -1))
-    p = {"greater": greater, "less": less, "two-sided": min(1.0, 2 * min(greater, less))}
+    p = _p_of(alternative, greater, less)
     ci, ci90 = (
         (estimate - _reach(pivots, se, level), estimate + _reach(-pivots, se, level))
         for level in (0.975, 0.95)
     )
-    return Effect(estimate, ci, ci90, p[alternative], se, alternative, *scores, n, count)
+    return Effect(estimate, ci, ci90, p, se, alternative, *scores, n, count)
+
+
+def percentile_p(
+    baseline: ArrayLike,
+    treated: ArrayLike,
+    clusters: ArrayLike | None = None,
+    alternative: Alternative = "greater",
+    resamples: int = 1000,
+    seed: int = 42,
+    statistic: Statistic | None = None,
+) -> float:
+    """The share of resamples in which the change fails to go the claimed way, never 0."""
+    before, after, statistic = _checked(baseline, treated, statistic, alternative, resamples)
+    before, after = _by_cluster(clusters, before, after)
+    blocks = _weights(len(before), resamples, seed)
+    changes = np.concatenate([statistic(w @ after) - statistic(w @ before) for w in blocks])
+    greater, less = (float(1 + np.sum(side * changes <= 0)) / (1 + resamples) for side in (1, -1))
+    return _p_of(alternative, greater, less)
+
+
+def _p_of(alternative: Alternative, greater: float, less: float) -> float:
+    two_sided = min(1.0, 2 * min(greater, less))
+    return {"greater": greater, "less": less, "two-sided": two_sided}[alternative]
 
 
 # Among many ties a few changed rows can look skewed by chance, and the bootstrap then trusts the
@@ -118,7 +145,7 @@ def _checked(
     statistic: Statistic | None,
     alternative: str,
     resamples: int,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Statistic]:
     before, after = np.asarray(baseline, float), np.asarray(treated, float)
     if before.shape != after.shape or before.ndim != (2 if statistic else 1) or not before.size:
         raise CausalcheckError(
@@ -132,7 +159,9 @@ def _checked(
         raise CausalcheckError(f"Unknown alternative '{alternative}'. {remedy}")
     if not 1 <= resamples <= MOST_RESAMPLES:
         raise CausalcheckError(f"Use 1 to {MOST_RESAMPLES:,} resamples, not {resamples:,}.")
-    return before, after
+    if statistic is None:
+        before, after = (np.column_stack((x, np.ones(len(x)))) for x in (before, after))
+    return before, after, statistic or mean
 
 
 def _by_cluster(clusters: ArrayLike | None, *arrays: Array) -> Iterator[Array]:
@@ -159,7 +188,7 @@ def _weights(clusters: int, resamples: int, seed: int) -> Iterator[Array]:
         yield _block(clusters, min(size, resamples - start), (seed, start))
 
 
-@lru_cache(maxsize=2)  # the effects of a study all draw the same resamples
+@lru_cache(maxsize=4)  # the effects of a study all draw the same resamples
 def _block(clusters: int, resamples: int, seed: tuple[int, int]) -> Array:
     draws = np.random.default_rng(seed).integers(clusters, size=(resamples, clusters))
     draws += np.arange(resamples)[:, None] * clusters

@@ -13,11 +13,26 @@ FEWEST_CLUSTERS = 20
 
 
 @dataclass(frozen=True)
+class Table:
+    """Evidence to show with a verdict, ready to print."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
     reason: str
     small: bool = False
     """Supported, but estimated under the smallest effect of interest."""
+    tables: tuple[Table, ...] = ()
+
+
+def decimals(smallest_effect: float) -> int:
+    """Enough to show an effect of that size: some metrics run to 100, and some to 1."""
+    return 2 if smallest_effect >= 0.5 else 4
 
 
 def judge(
@@ -27,7 +42,8 @@ def judge(
     if untestable := _untestable(effect, fired):
         return untestable
     low, high = effect.ci90
-    change = f"The change of {effect.estimate:+.2f}"
+    d = decimals(smallest_effect)
+    change = f"The change of {effect.estimate:+.{d}f}"
     if effect.p < level:
         small = abs(effect.estimate) < smallest_effect
         caveat = (
@@ -44,16 +60,16 @@ def judge(
     if bound < smallest_effect:
         return Judgement(
             "refuted",
-            f"{change} has one-sided 95% bounds of {low:+.2f} and {high:+.2f}, which rules out "
-            f"{wanted}, the smallest effect of interest.",
+            f"{change} has one-sided 95% bounds of {low:+.{d}f} and {high:+.{d}f}, which rules "
+            f"out {wanted}, the smallest effect of interest.",
         )
     detectable = effect.smallest_detectable(level)
     needed = max(effect.n + 1, math.ceil(effect.n * (detectable / smallest_effect) ** 2))
     return Judgement(
         "inconclusive",
         f"{change} is not significant (p = {effect.p:.2g}), nor does it rule out {wanted}. "
-        f"These {effect.n} rows can detect {detectable:.2f}; detecting {smallest_effect:g} needs "
-        f"about {needed:,}.",
+        f"These {effect.n} rows can detect {detectable:.{d}f}; detecting {smallest_effect:g} "
+        f"needs about {needed:,}.",
     )
 
 
@@ -61,14 +77,15 @@ def judge_equivalence(effect: Effect, margin: float, fired: bool = True) -> Judg
     """Judges the claim that the effect lies within `margin` of zero."""
     if untestable := _untestable(effect, fired):
         return untestable
+    d = decimals(margin)
     if abs(effect.baseline) <= margin:
         return Judgement(
             "inconclusive",
-            f"The baseline, {effect.baseline:.2f}, is within the margin of {margin:g}, so losing "
-            "all of it would count as no effect.",
+            f"The baseline, {effect.baseline:.{d}f}, is within the margin of {margin:g}, so "
+            "losing all of it would count as no effect.",
         )
     low, high = effect.ci90
-    interval = f"The 90% interval, {low:+.2f} to {high:+.2f},"
+    interval = f"The 90% interval, {low:+.{d}f} to {high:+.{d}f},"
     if -margin < low and high < margin:
         return Judgement("supported", f"{interval} lies inside the margin of {margin:g}.")
     if low > margin or high < -margin:

@@ -1,10 +1,31 @@
-"""From a corpus and a setting to prompts."""
+"""From data and a setting to prompts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from causalcheck.engine.data.corpus import Corpus
-from causalcheck.engine.study.schema import Setting, Study
+from causalcheck.engine.data.items import Item
+from causalcheck.engine.study.fields import Setting
+from causalcheck.engine.study.schema import Study
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A setting's evaluation rows: all or the first `limit`, with every template or with one."""
+
+    setting: str
+    limit: int | None = None
+    template: int | None = None
+
+    @classmethod
+    def of(cls, sample: "str | Self") -> Self:
+        return cls(sample) if isinstance(sample, str) else sample
+
+    def __str__(self) -> str:
+        rows = "" if self.limit is None else f", {self.limit} rows"
+        template = "" if self.template is None else f", template {self.template + 1}"
+        return self.setting + rows + template
 
 
 @dataclass(frozen=True)
@@ -16,6 +37,20 @@ class Example:
     reference: str
     target_language: str
 
+    def answer(self, chat: bool) -> str:
+        """The reference, as it would follow the prompt."""
+        return self.reference if chat or self.prompt[-1].isspace() else f" {self.reference}"
+
+
+def templates_of(study: Study, setting: str) -> list[str]:
+    return study.prompts.templates[Setting.parse(setting).prompt]
+
+
+def placeholders(study: Study, setting: str, text: str) -> dict[str, str]:
+    source, target, prompt_language = Setting.parse(setting)
+    names = study.prompts.names[prompt_language]
+    return {"text": text, "source": names[source], "target": names[target]}
+
 
 def examples(
     study: Study,
@@ -25,15 +60,14 @@ def examples(
     templates: Sequence[str] | None = None,
 ) -> list[Example]:
     """Rows take turns between the templates, or each gets all of them."""
-    source, target, prompt_language = Setting.parse(setting)
-    templates = templates or study.prompts.templates[prompt_language]
-    names = study.prompts.names[prompt_language]
+    source, target, _ = Setting.parse(setting)
+    templates = templates or templates_of(study, setting)
     sources, references = (_texts(study, corpus, language) for language in (source, target))
     return [
         Example(
             corpus.ids[row],
             corpus.documents[row],
-            template.format(text=sources[row], source=names[source], target=names[target]),
+            template.format(**placeholders(study, setting, sources[row])),
             sources[row],
             references[row],
             target,
@@ -41,6 +75,23 @@ def examples(
         for turn, row in enumerate(rows)
         for index, template in enumerate(templates)
         if study.prompts.per_row == "all" or index == turn % len(templates)
+    ]
+
+
+def task_examples(study: Study, items: Sequence[Item], setting: str) -> list[Example]:
+    """The first rows of another task's data. Rows with one text are one document."""
+    task, language = study.task_settings[setting], setting.partition("_")[2]
+    first_row: dict[str, str] = {}
+    return [
+        Example(
+            str(row),
+            first_row.setdefault(item.text, str(row)),
+            task.templates[language].format(text=item.text[: task.most_characters]),
+            item.text,
+            item.reference,
+            language,
+        )
+        for row, item in enumerate(items[: task.rows], start=1)
     ]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -15,8 +16,18 @@ from causalcheck.engine.study.schema import Study
 
 Table = dict[str, Any]
 
-PATH_KEYS = [("data", "path"), ("selection", "corpus"), ("feature", "vectors")]
-PATH_OR_HUB_KEYS = [("model", "name"), ("feature", "sae")]
+PATH_KEYS = [
+    "data.path",
+    "dictionaries.path",
+    "feature.vectors",
+    "metrics.comet_environment",
+    "metrics.fasttext",
+    "published.effects",
+    "selection.corpus",
+    "tasks.ner.path",
+    "tasks.summarization.path",
+]
+PATH_OR_HUB_KEYS = ["dictionaries.sae", "feature.sae", "metrics.comet", "model.name"]
 
 
 def load_study(study: str | Path = "smol", overrides: Sequence[str] = ()) -> Study:
@@ -81,12 +92,16 @@ def _override(assignment: str) -> Table:
 
 def _anchor_paths(table: Table, base: Path) -> None:
     """Makes paths absolute, each from the place where it was written."""
-    for section, key in PATH_KEYS + PATH_OR_HUB_KEYS:
-        value = table[section].get(key) if isinstance(table.get(section), dict) else None
+    for dotted in PATH_KEYS + PATH_OR_HUB_KEYS:
+        *sections, key = dotted.split(".")
+        inner = table
+        for name in sections:
+            inner = inner[name] if isinstance(inner.get(name), dict) else {}
+        value = inner.get(key)
         if isinstance(value, str) and value not in ("", "none"):
             path = base / Path(value).expanduser()
-            if (section, key) in PATH_KEYS or path.is_dir():
-                table[section][key] = str(path.resolve())
+            if dotted in PATH_KEYS or path.is_dir():
+                inner[key] = str(path.resolve())
 
 
 def _merged(base: Table, changes: Table) -> Table:
@@ -119,6 +134,10 @@ def _explain(problem: Mapping[str, Any]) -> str:
 def _keys_of(location: list[str]) -> list[str]:
     section: Any = Study
     for name in location:
-        annotation = section.model_fields[name].annotation
-        section = (*get_args(annotation), annotation)[0]  # past `| None`
+        if get_origin(section) is dict:
+            section = get_args(section)[1]
+            continue
+        section = section.model_fields[name].annotation
+        if get_origin(section) is UnionType:  # `| None`
+            section = get_args(section)[0]
     return [".".join([*location, name]) for name in section.model_fields]

@@ -1,78 +1,56 @@
 """What a study file may hold. docs/studies.md describes each key."""
 
-import re
 from pathlib import Path
-from string import Formatter
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from causalcheck.engine.errors import suggest
 from causalcheck.engine.features.edits import At
 from causalcheck.engine.stats.bootstrap import MOST_RESAMPLES
+from causalcheck.engine.study.claim_sections import (
+    Controls,
+    DiscoveryRule,
+    DoseResponse,
+    NonCore,
+    Recurrence,
+    Task,
+    Tasks,
+    Transfer,
+)
+from causalcheck.engine.study.fields import (
+    LayerTemplate,
+    Names,
+    Section,
+    Setting,
+    Share,
+    SomeNames,
+    Template,
+)
 
 FORMAT = 1
-PLACEHOLDERS = ("text", "source", "target")
+
+QualityMetric = Literal["chrf++", "comet", "rouge_l"]
+Resamples = Annotated[int, Field(gt=0, le=MOST_RESAMPLES)]
 
 
-class Setting(NamedTuple):
-    source: str
-    target: str
-    prompt: str
+class Scope(Section):
+    settings: Names[str] | None = None
+    limit: PositiveInt | None = None
 
-    @classmethod
-    def parse(cls, name: str) -> Self:
-        match = re.fullmatch("([a-z]{2,3})2([a-z]{2,3})_([a-z]{2,3})", name)
-        if not match or match[1] == match[2]:
-            raise ValueError(
-                f"'{name}' is not a setting. Write source2target_prompt with two different "
-                "languages, as in zh2ja_en"
-            )
-        return cls(*match.groups())
-
-
-def _listed(value: object) -> object:
-    """Lets `a,b` stand for a list, as people type it on a command line."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value
-
-
-def _checked_template(template: str) -> str:
-    parts = list(Formatter().parse(template))
-    used = {name for _, name, _, _ in parts if name is not None}
-    if unknown := used - set(PLACEHOLDERS):
-        raise ValueError(
-            f"unknown placeholder {{{min(unknown)}}}. {suggest(min(unknown), PLACEHOLDERS)}"
-        )
-    if "text" not in used or any(style or conversion for _, _, style, conversion in parts):
-        raise ValueError("a template needs a plain {text}, where the sentence goes")
-    return template
-
-
-T = TypeVar("T")
-Names = Annotated[list[T], BeforeValidator(_listed), AfterValidator(lambda v: [*dict.fromkeys(v)])]
-Template = Annotated[str, AfterValidator(_checked_template)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    @model_validator(mode="after")
+    def _names_settings(self) -> Self:
+        for name in self.settings or ():
+            Setting.parse(name)
+        return self
 
 
 class Claims(Section):
     declared: Names[str]
     required: Names[str] | None = None
     """By default, all that are declared."""
+    scope: dict[str, Scope] = {}
+    """By claim, the settings and rows that it keeps to."""
 
     @model_validator(mode="after")
     def _required_are_declared(self) -> Self:
@@ -96,11 +74,20 @@ class ModelSection(Section):
 
 
 class Data(Section):
-    path: Path
+    path: Path | None = None
+    hub: str | None = None
+    files: Names[str] = []
+    """In the hub repository."""
     discovery_rows: NonNegativeInt = 0
     limit: PositiveInt | None = None
     seed: int = 42
     variants: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.path is None and not (self.hub and self.files):
+            raise ValueError("give the corpus as path, or a repository as hub with its files")
+        return self
 
 
 class Prompts(Section):
@@ -117,6 +104,13 @@ class Decoding(Section):
     repetition_penalty: PositiveFloat = 1.0
 
 
+class DictionarySection(Section):
+    sae: str
+    sae_id: LayerTemplate
+    path: Path | None = None
+    """A copy of the release's repository."""
+
+
 class Feature(Section):
     sae: str | None = None
     sae_id: str | None = None
@@ -129,9 +123,17 @@ class Feature(Section):
         from_sae = None not in (self.sae, self.index) and self.vectors is None
         of_sae = (self.sae, self.sae_id, self.index)
         from_file = None not in (self.vectors, self.layer) and of_sae == (None, None, None)
-        if not (from_sae or from_file):
-            raise ValueError("give either sae and index, or vectors and layer")
+        if not (from_sae or from_file or self.is_in_dictionaries):
+            raise ValueError(
+                "give either sae and index, or vectors and layer, or the layer and index of a "
+                "feature in the study's dictionaries"
+            )
         return self
+
+    @property
+    def is_in_dictionaries(self) -> bool:
+        elsewhere = self.sae or self.sae_id or self.vectors
+        return None not in (self.layer, self.index) and not elsewhere
 
 
 class Training(Section):
@@ -153,10 +155,10 @@ class Selection(Section):
     corpus: Path | None = None
     discovery_rows: PositiveInt | None = None
     """By default, this and the corpus are those of [data]."""
-    settings: Annotated[Names[str], Field(min_length=1)]
+    settings: SomeNames[str]
     """The first also ranks the candidates."""
     other_tasks: Annotated[list[Template], Field(min_length=1)]
-    layers: Annotated[Names[NonNegativeInt], Field(min_length=1)]
+    layers: SomeNames[NonNegativeInt]
     features_per_layer: NonNegativeInt = 1
     sweep_rows: PositiveInt = 64
     training: Training = Training()
@@ -169,36 +171,64 @@ class Edits(Section):
 
 
 class Metrics(Section):
-    quality: Literal["chrf++"] = "chrf++"
-    language_id: Literal["lingua"] = "lingua"
+    quality: QualityMetric = "chrf++"
+    second_quality: QualityMetric = "rouge_l"
+    comet: str = "Unbabel/wmt22-comet-da"
+    comet_environment: Path | None = None
+    language_id: Literal["lingua", "fasttext"] = "lingua"
+    fasttext: Path | None = None
+    confidence: Share = 0.5
     languages: Names[str] = ["en", "zh", "ja", "ar", "ru", "vi", "fr", "de", "es"]
 
 
 class SmallestEffect(Section):
     quality: PositiveFloat = 1.0
+    second_quality: PositiveFloat = 0.01
     non_translation: PositiveFloat = 5.0
+    summarization: PositiveFloat = 0.03
+    ner: PositiveFloat = 0.05
 
 
 class Statistics(Section):
     level: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
-    resamples: Annotated[int, Field(gt=0, le=MOST_RESAMPLES)] = 10_000
+    test: Literal["studentized", "percentile"] = "studentized"
+    resamples: Resamples = 10_000
+    percentile_resamples: Resamples = 1000
     seed: NonNegativeInt = 42
     smallest_effect: SmallestEffect = SmallestEffect()
 
     @model_validator(mode="after")
     def _level_is_reachable(self) -> Self:
-        if 1 / (1 + self.resamples) >= self.level:
-            raise ValueError(
-                f"{self.resamples} resamples can never give p < {self.level:g}. "
-                f"Use at least {int(1 / self.level)}"
-            )
+        self.check_reachable(tests=1)
         return self
+
+    def check_reachable(self, tests: int) -> None:
+        """Whether p can get under the level after a correction for that many tests."""
+        fewest = self.resamples
+        if self.test == "percentile":
+            fewest = min(fewest, self.percentile_resamples)
+        if tests / (1 + fewest) >= self.level:
+            corrected = f" after a correction for {tests} tests" if tests > 1 else ""
+            raise ValueError(
+                f"{fewest} resamples can never give p < {self.level:g}{corrected}. "
+                f"Use at least {int(tests / self.level)}"
+            )
+
+
+class PublishedSection(Section):
+    source: str
+    caveat: str = ""
+    effects: Path | None = None
+    discovered: dict[str, NonNegativeInt] = {}
+    """By setting, and for `intersection`, how many features passed discovery."""
+    tolerance: Share = 0.25
+    """The relative difference at which a count is no longer consistent."""
 
 
 class Study(Section):
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     name: str
-    settings: Annotated[Names[str], Field(min_length=1)]
+    settings: SomeNames[str]
     notes: dict[str, str] = {}
     """By setting, a caveat to show beside its verdicts."""
     claims: Claims
@@ -206,15 +236,38 @@ class Study(Section):
     data: Data
     prompts: Prompts
     decoding: Decoding = Decoding()
+    dictionaries: DictionarySection | None = None
     feature: Feature | None = None
     selection: Selection | None = None
     edits: Edits = Edits()
     metrics: Metrics = Metrics()
     statistics: Statistics = Statistics()
+    published: PublishedSection | None = None
+    discovery: DiscoveryRule | None = None
+    transfer: Transfer = Transfer()
+    recurrence: Recurrence = Recurrence()
+    non_core: NonCore = NonCore()
+    dose_response: DoseResponse = DoseResponse()
+    controls: Controls = Controls()
+    tasks: Tasks = Tasks()
+
+    @property
+    def task_settings(self) -> dict[str, Task]:
+        """Named by task and language, as in `ner_ja`."""
+        tasks = {kind: task for kind, task in self.tasks if task}
+        return {f"{kind}_{code}": task for kind, task in tasks.items() for code in task.languages}
+
+    def scope_of(self, claim: str) -> tuple[list[str], int | None]:
+        """The study's settings that a claim runs on, and its limit on rows."""
+        scope = self.claims.scope.get(claim, Scope())
+        kept = self.settings if scope.settings is None else scope.settings
+        return [name for name in self.settings if name in kept], scope.limit
 
     @model_validator(mode="after")
     def _has_a_feature(self) -> Self:
         if self.feature is not None:
+            if self.feature.is_in_dictionaries and not (self.dictionaries or self.selection):
+                raise ValueError("feature.layer and feature.index need [dictionaries]")
             return self
         if self.selection is None:
             raise ValueError("name a [feature], or give a [selection] rule that picks one")
@@ -225,7 +278,8 @@ class Study(Section):
     @model_validator(mode="after")
     def _settings_have_prompts(self) -> Self:
         selecting = self.selection.settings if self.selection and not self.feature else []
-        for name in [*self.settings, *selecting]:
+        discovering = self.discovery.settings if self.discovery else []
+        for name in [*self.settings, *selecting, *discovering]:
             source, target, prompt = Setting.parse(name)
             if prompt not in self.prompts.templates:
                 raise ValueError(
@@ -238,4 +292,18 @@ class Study(Section):
                     f"the setting '{name}' needs prompts.names.{prompt}.{missing[0]}. Add it, or "
                     f"use a language that has a name: {', '.join(names)}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _claims_can_reach_the_level(self) -> Self:
+        declared, level = self.claims.declared, self.statistics.level
+        if "random_ablation" in declared and 1 / (1 + self.controls.draws) >= level:
+            raise ValueError(
+                f"{self.controls.draws} control draws can never give p < {level:g}. "
+                f"Set controls.draws to at least {int(1 / level)}"
+            )
+        if "transfer" in declared:
+            count = len(self.scope_of("transfer")[0])
+            fewest = min(count, self.transfer.amplified or count, self.transfer.ablated or count)
+            self.statistics.check_reachable(tests=count - fewest + 1)
         return self

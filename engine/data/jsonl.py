@@ -1,0 +1,28 @@
+"""JSON Lines."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from causalcheck.engine.errors import CausalcheckError
+
+Row = TypeVar("Row", bound=BaseModel)
+
+
+def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tuple[Row, str]]:
+    """Each row, with its file and line. `name` is what errors call such a row."""
+    # Not splitlines(), which would also break at the Unicode separators inside a sentence.
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        where = f"{file}, line {number}"
+        try:
+            yield kind.model_validate_json(line), where
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = ": ".join(map(str, [*problem["loc"], problem["msg"]]))
+            raise CausalcheckError(
+                f"{where} is not {name} ({cause}). Give one JSON object a line, "
+                f"with: {', '.join(kind.model_fields)}."
+            ) from None

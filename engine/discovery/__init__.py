@@ -1,0 +1,1 @@
+"""Finding the features that recur across settings, on the discovery split alone."""

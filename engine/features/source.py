@@ -1,0 +1,123 @@
+"""Where an SAE's files are, and sae-lens's loader for them."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import safe_open
+
+from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.hub import HubFiles
+
+GOOGLE_FILES = {"gemma_2": "params.npz", "gemma_3": "params.safetensors"}
+"""By sae-lens's name for the loader."""
+
+
+@dataclass(frozen=True)
+class SaeSource:
+    source: str
+    """A folder saved by sae-lens or, with `sae_id`, a release or a hub repository."""
+    sae_id: str | None = None
+    copy: Path | None = None
+    """A folder with the layout of a Gemma Scope release's repository."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}/{self.sae_id}" if self.sae_id else self.source
+
+    @property
+    def label(self) -> str:
+        return f"SAE {self.name}"
+
+    def local_files(self) -> list[Path]:
+        """The files, unless they come from the hub."""
+        if self._is_folder:
+            return sorted(path for path in Path(self.name).glob("*") if path.is_file())
+        return [self.copy / self._google.files[0]] if self.copy and self._google else []
+
+    def is_downloaded(self) -> bool:
+        if self._is_folder or self.copy:
+            return True
+        return self._google is not None and self._google.is_downloaded()
+
+    def fetch(self) -> None:
+        if not self._is_folder and self._google:
+            self._google_file()
+        elif not self.local_files():
+            self.load()  # only sae-lens knows which files its other loaders want
+
+    def load(self) -> Any:
+        from sae_lens import SAE
+
+        converter = None
+        if not self._is_folder and self._google:
+            converter = partial(_read_google_file, self.source, self._google_file())
+        try:
+            if self._is_folder:
+                return SAE.load_from_disk(self.name, device="cpu", dtype="float32")
+            return SAE.from_pretrained(
+                self.source, str(self.sae_id), device="cpu", dtype="float32", converter=converter
+            )
+        except Exception as error:  # sae-lens passes on whatever its many loaders raise
+            raise CausalcheckError(
+                f"Could not load the SAE '{self.name}': {first_line(error)}. Give a folder saved "
+                "by sae-lens, or a release together with its sae_id."
+            ) from error
+
+    @property
+    def _is_folder(self) -> bool:
+        return self.sae_id is None or Path(self.source).is_dir()
+
+    @cached_property
+    def _google(self) -> HubFiles | None:
+        from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
+        release = get_pretrained_saes_directory().get(self.source)
+        if release is None or release.conversion_func not in GOOGLE_FILES:
+            if self.copy:
+                raise CausalcheckError(
+                    f"dictionaries.path is for Gemma Scope releases, and '{self.source}' is not "
+                    "one. Give a folder of SAEs saved by sae-lens as dictionaries.sae."
+                )
+            return None
+        if self.sae_id not in release.saes_map:
+            raise CausalcheckError(
+                f"The release '{self.source}' has no SAE '{self.sae_id}'. Check the layer and "
+                f"the id, which reads like {list(release.saes_map)[-1]}."
+            )
+        file = f"{release.saes_map[self.sae_id]}/{GOOGLE_FILES[release.conversion_func]}"
+        return HubFiles("SAE", release.repo_id, (file,), "dictionaries.path")
+
+    def _google_file(self) -> Path:
+        assert self._google is not None
+        [file] = self.local_files() or self._google.fetch()
+        if not file.is_file():
+            raise CausalcheckError(
+                f"{file} is missing. Download {self._google.files[0]} from "
+                f"{self._google.repository}, or correct dictionaries.path."
+            )
+        return file
+
+
+def _read_google_file(release: str, file: Path, **arguments: Any) -> Any:
+    """sae-lens's own loader, pointed at a file on disk: by itself it always asks the hub."""
+    from sae_lens.loading import pretrained_sae_loaders as loaders
+
+    def find(repo_id: str, filename: str, **_: Any) -> Path:
+        if not (found := file.with_name(Path(filename).name)).is_file():
+            raise EntryNotFoundError(filename)  # the loader can do without config.json
+        return found
+
+    def shapes(repo_id: str, filename: str) -> dict[str, list[int]]:
+        with safe_open(file, "pt") as tensors:
+            return {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
+
+    load = loaders.NAMED_PRETRAINED_SAE_LOADERS[loaders.get_conversion_loader_name(release)]
+    with mock.patch.multiple(loaders, hf_hub_download=find, get_safetensors_tensor_shapes=shapes):
+        config, weights, sparsity = load(**arguments)
+    # The Gemma 2 loader guesses the sizes from names.
+    config["d_in"], config["d_sae"] = weights["W_enc"].shape
+    return config, weights, sparsity

@@ -1,0 +1,70 @@
+"""A study's SAE for each layer: the published ones that it names, or small trained ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from importlib.metadata import version
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.direction import Direction
+from causalcheck.engine.features.sae import Sae
+from causalcheck.engine.features.source import SaeSource
+from causalcheck.engine.lab.downloads import dictionary_source
+from causalcheck.engine.lab.trained import TrainedSaes
+from causalcheck.engine.store import Store
+from causalcheck.engine.study.published import FeatureId
+
+if TYPE_CHECKING:
+    from causalcheck.engine.lab.lab import Lab
+
+
+class Dictionaries:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+
+    @cached_property
+    def trained(self) -> TrainedSaes:
+        if (rule := self._lab.study.selection) is None:
+            raise CausalcheckError(
+                "A selected claim compares the feature with others, and the study has no SAEs to "
+                "take them from. Add [dictionaries], or a [selection] rule that trains some."
+            )
+        return TrainedSaes(self._lab.runner, rule, self._lab.discovery_split)
+
+    def key(self, layer: int) -> str:
+        source = dictionary_source(self._lab.study, layer)
+        return digest(layer, content_of(source, self._lab.store) if source else self.trained.key)
+
+    def load(self, layer: int) -> Sae:
+        """Never kept, so that one SAE is in memory at a time."""
+        source = dictionary_source(self._lab.study, layer)
+        return Sae.read(source, layer) if source else self.trained.load(layer)
+
+    def features(self, ids: Iterable[FeatureId]) -> dict[FeatureId, Direction]:
+        """Their vectors are stored, so an SAE is loaded only for features that are new."""
+        store, features = self._lab.store, {}
+        for layer, at_layer in groupby(sorted(set(ids)), key=lambda id_: id_[0]):
+            common = self.key(layer)
+            keys = {index: digest("dictionary feature", common, index) for _, index in at_layer}
+            stored = store.get(keys.values())
+            if missing := [index for index, key in keys.items() if key not in stored]:
+                sae = self.load(layer)
+                stored |= {keys[index]: sae.feature(index).to_bytes() for index in missing}
+                store.put(stored)
+                del sae
+            features |= {(layer, i): Direction.from_bytes(stored[key]) for i, key in keys.items()}
+        return features
+
+
+def content_of(source: SaeSource, store: Store) -> str:
+    """A folder is known by its files' contents, and a release by its name."""
+    return digest(
+        source.name,
+        {path.name: store.file_digest(path) for path in source.local_files() if path.is_file()},
+        version("sae-lens"),
+        source_digest("features/*.py"),
+    )

@@ -1,0 +1,50 @@
+"""What a plan needs from the hub or from the user's folders."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from causalcheck.engine.features.source import SaeSource
+from causalcheck.engine.hub import Download
+from causalcheck.engine.lab.plan import Plan
+from causalcheck.engine.lab.scoring import metric_downloads
+from causalcheck.engine.model.checkpoint import find_checkpoint, is_downloaded
+from causalcheck.engine.study.schema import ModelSection, Study
+from causalcheck.engine.study.sources import data_downloads
+
+
+@dataclass(frozen=True)
+class ModelDownload:
+    model: ModelSection
+
+    @property
+    def label(self) -> str:
+        return f"model {self.model.name}"
+
+    def is_downloaded(self) -> bool:
+        return is_downloaded(self.model.name, self.model.revision)
+
+    def fetch(self) -> Path:
+        return find_checkpoint(self.model.name, self.model.revision)
+
+
+def downloads(study: Study, plan: Plan, cache: Path) -> list[Download]:
+    """The model comes first, since it is the likeliest to be gated."""
+    needed: list[Download] = [ModelDownload(study.model)]
+    for setting in dict.fromkeys([study.settings[0], *plan.settings]):
+        needed += data_downloads(study, setting)
+    for measure in sorted({measure for step in plan.steps for measure in step.measures}):
+        needed += metric_downloads(study, measure, cache)
+    layers = set(study.discovery.layers if study.discovery and plan.needs_discovery else ())
+    if (named := study.feature) and named.sae:
+        needed.append(SaeSource(named.sae, named.sae_id))
+    elif named and (named.is_in_dictionaries or "matched_features" in plan.groups):
+        assert named.layer is not None
+        layers.add(named.layer)
+    needed += filter(None, (dictionary_source(study, layer) for layer in sorted(layers)))
+    return list(dict.fromkeys(needed))
+
+
+def dictionary_source(study: Study, layer: int) -> SaeSource | None:
+    if (named := study.dictionaries) is None:
+        return None
+    return SaeSource(named.sae, named.sae_id.format(layer=layer), named.path)

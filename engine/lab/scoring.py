@@ -1,0 +1,120 @@
+"""A study's metrics behind the result store: each distinct text is scored once, ever."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.hub import Download
+from causalcheck.engine.lab.plan import Measure
+from causalcheck.engine.metrics.chrf import ChrF
+from causalcheck.engine.metrics.comet.checkpoint import comet_downloads, comet_files
+from causalcheck.engine.metrics.comet.external import External
+from causalcheck.engine.metrics.comet.metric import Comet
+from causalcheck.engine.metrics.entity_f1 import EntityF1
+from causalcheck.engine.metrics.fasttext import FastTextDownload, FastTextNonTranslation
+from causalcheck.engine.metrics.metric import Inputs, Metric
+from causalcheck.engine.metrics.non_translation import NonTranslation
+from causalcheck.engine.metrics.rouge import RougeL
+from causalcheck.engine.stats.bootstrap import Array
+from causalcheck.engine.store import Store
+from causalcheck.engine.study.fields import Setting
+from causalcheck.engine.study.schema import Study
+
+ROWS_A_SAVE = 20_000
+
+
+class Scorer:
+    def __init__(self, study: Study, store: Store, show_progress: bool) -> None:
+        self._study, self._store, self._show_progress = study, store, show_progress
+        self._code = source_digest("metrics/**/*.py")
+
+    def metric(self, measure: Measure, setting: str) -> Metric:
+        """Loads the metric's model, if it has one, and so finds out if it cannot be used."""
+        metrics = self._study.metrics
+        match self._kind(measure, setting):
+            case "summarization":
+                return RougeL()
+            case "ner":
+                return EntityF1()
+            case "non_translation" if metrics.language_id == "fasttext":
+                return self._fasttext
+            case "non_translation":
+                return NonTranslation([*metrics.languages, *Setting.parse(setting)])
+            case _ if (name := getattr(metrics, measure)) != "comet":
+                return ChrF() if name == "chrf++" else RougeL()
+        return self._comet
+
+    def smallest_effect(self, measure: Measure, setting: str) -> float:
+        return float(getattr(self._study.statistics.smallest_effect, self._kind(measure, setting)))
+
+    def statistics(self, metric: Metric, inputs: Sequence[Inputs]) -> Array:
+        """[rows, sufficient statistics]."""
+        common = digest("score", metric.name, metric.signature, self._code)
+        keys = [digest(common, row) for row in inputs]
+        stored = self._store.get(keys)
+        missing = list({k: r for k, r in zip(keys, inputs, strict=True) if k not in stored}.items())
+        for start in range(0, len(missing), ROWS_A_SAVE):
+            part = dict(missing[start : start + ROWS_A_SAVE])
+            scored = zip(part, metric.statistics(list(part.values())), strict=True)
+            new = {key: json.dumps(row).encode() for key, row in scored}
+            self._store.put(new)
+            stored |= new
+        return np.array([json.loads(stored[key]) for key in keys], float)
+
+    def _kind(self, measure: Measure, setting: str) -> str:
+        """The measure or, for `task_score`, the task."""
+        is_task = setting in self._study.task_settings
+        known = [name for name in get_args(Measure) if (name == "task_score") == is_task]
+        if measure not in known:
+            raise CausalcheckError(
+                f"Unknown measure '{measure}' for {setting}. {suggest(measure, known)}"
+            )
+        return setting.partition("_")[0] if is_task else measure
+
+    @cached_property
+    def _fasttext(self) -> Metric:
+        metrics = self._study.metrics
+        file = metrics.fasttext or _fasttext_download(self._store.folder).fetch()
+        if not file.is_file():
+            raise CausalcheckError(
+                f"{file} is not a file. Give lid.176.bin as metrics.fasttext, or leave the key "
+                "out to have it downloaded."
+            )
+        return FastTextNonTranslation(file, self._store.file_digest(file), metrics.confidence)
+
+    @cached_property
+    def _comet(self) -> Comet:
+        from causalcheck.engine.metrics.comet.regression import Regression
+        from causalcheck.engine.model.hardware import Hardware
+
+        metrics, hardware = (
+            self._study.metrics,
+            Hardware.choose(self._study.model.device, "float32"),
+        )
+        files = comet_files(metrics.comet)
+        content = digest([self._store.file_digest(file) for file in files])
+        signature = f"{Path(metrics.comet).name} {content[:12]}, {hardware.kind}"
+        if metrics.comet_environment:
+            external = External(metrics.comet_environment, files[1], hardware.device_name)
+            return Comet(external.predict, f"{signature}, {external.versions}")
+        model = Regression(files, hardware, "Scoring with COMET" if self._show_progress else None)
+        versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
+        return Comet(model.predict, f"{signature}, in process, {versions}")
+
+
+def metric_downloads(study: Study, measure: Measure, cache: Path) -> Sequence[Download]:
+    metrics = study.metrics
+    if measure == "non_translation" and metrics.language_id == "fasttext" and not metrics.fasttext:
+        return [_fasttext_download(cache)]
+    return comet_downloads(metrics.comet) if getattr(metrics, measure, None) == "comet" else []
+
+
+def _fasttext_download(cache: Path) -> FastTextDownload:
+    return FastTextDownload(cache / "downloads")

@@ -1,0 +1,86 @@
+"""Small SAEs, trained once on the prompts of a study's selection rule."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.features.sae import Sae
+from causalcheck.engine.features.training import train_sae
+from causalcheck.engine.lab.discovery_split import DiscoverySplit
+from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.study.examples import examples
+from causalcheck.engine.study.schema import Selection
+
+
+@dataclass(frozen=True)
+class States:
+    """One layer's output, each as [tokens, width]."""
+
+    translating: Tensor
+    other: Tensor
+    """These two are at the last token of the prompts."""
+    training: Tensor
+
+
+class TrainedSaes:
+    def __init__(self, runner: Runner, rule: Selection, split: DiscoverySplit) -> None:
+        self._runner, self._rule, study = runner, rule, runner.study
+        translating, others = (
+            [
+                example
+                for name in rule.settings
+                for example in examples(study, split.corpus, split.rows, name, tasks)
+            ]
+            for tasks in (None, rule.other_tasks)
+        )
+        self._translating = [example.prompt for example in translating]
+        self._others = [example.prompt for example in others]
+        self._translated = [example.prompt + example.reference for example in translating]
+        self.states_key = digest(
+            runner.identity,
+            [self._translating, self._others, self._translated, study.prompts.chat],
+            source_digest("features/*.py", "lab/trained.py"),
+        )
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.states_key, self._rule.training.model_dump(), version("sae-lens"))
+
+    def read(self, layers: Sequence[int]) -> dict[int, States]:
+        states = self._runner.model.activations(
+            self._translating + self._others + self._translated,
+            layers,
+            "all",
+            chat=self._runner.study.prompts.chat,
+            progress=self._runner.label("Reading the discovery prompts"),
+        )
+        count, others = len(self._translating), len(self._others)
+        read = {}
+        for layer, by_prompt in states.items():
+            last = torch.stack([tokens[-1] for tokens in by_prompt[: count + others]])
+            # A prompt's first token is an attention sink, with a state far larger than any other.
+            training = torch.cat([tokens[1:] for tokens in by_prompt[count:]])
+            read[layer] = States(last[:count], last[count:], training)
+        return read
+
+    def load(self, layer: int, states: States | None = None) -> Sae:
+        store = self._runner.store
+        folder = store.folder / "dictionaries" / self.key[:16] / f"layer_{layer}"
+        with store.exclusive([self.key]):
+            if not folder.exists():
+                hidden = (states or self.read([layer])[layer]).training
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    label = self._runner.label(f"Training an SAE for layer {layer}")
+                    train_sae(hidden, layer, self._rule.training, Path(scratch, "sae"), label)
+                    Path(scratch, "sae").rename(folder)  # so that half an SAE is never found
+        sae = Sae.load(folder)
+        sae.name = "trained SAE"
+        return sae

@@ -1,0 +1,1 @@
+"""COMET, in this process or in an environment that has unbabel-comet."""

@@ -1,0 +1,69 @@
+"""The share of outputs that fastText does not find to be in the target language."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.metrics.metric import Inputs, one_line
+from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.study.examples import Example
+
+URL = "https://dl.fbaipublicfiles.com/fasttext/supervised-models/lid.176.bin"
+SHA256 = "7e69ec5451bc261cc7844e49e4792a85d7f09c06789ec800fc4a44aec362764e"
+
+
+@dataclass(frozen=True)
+class FastTextDownload:
+    folder: Path
+    label = "language identifier lid.176.bin, from fastText's site"
+
+    def is_downloaded(self) -> bool:
+        return (self.folder / "lid.176.bin").is_file()
+
+    def fetch(self) -> Path:
+        if not self.is_downloaded():
+            from torch.hub import download_url_to_file
+
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                download_url_to_file(URL, str(self.folder / "lid.176.bin"), hash_prefix=SHA256)
+            except (OSError, RuntimeError) as error:
+                raise CausalcheckError(
+                    f"fastText's language identifier could not be downloaded: {first_line(error)}. "
+                    f"Download {URL} yourself, and give the file as metrics.fasttext."
+                ) from error
+        return self.folder / "lid.176.bin"
+
+
+class FastTextNonTranslation:
+    """In percent: outputs that are empty, in another language, or identified too weakly."""
+
+    name = "non_translation"
+
+    def __init__(self, file: Path, sha256: str, confidence: float) -> None:
+        import fasttext
+
+        try:
+            self._model = fasttext.load_model(str(file))
+        except (ValueError, RuntimeError, MemoryError) as error:
+            raise CausalcheckError(
+                f"{file} is not a fastText model: {first_line(error)}. Download {URL}, and give "
+                "that file as metrics.fasttext."
+            ) from error
+        self._confidence = confidence
+        self.signature = f"fastText {file.name} {sha256[:12]}, confidence {confidence:g}"
+
+    def inputs(self, output: str, example: Example) -> Inputs:
+        return one_line(output), example.target_language
+
+    def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
+        return [[100.0 * (self._language(text) != target), 1.0] for text, target in inputs]
+
+    def score(self, sums: Array) -> Array:
+        return mean(sums)
+
+    def _language(self, text: str) -> str | None:
+        labels, confidences = self._model.predict(one_line(text))
+        if not text.strip() or not labels or confidences[0] < self._confidence:
+            return None
+        return str(labels[0]).removeprefix("__label__")
