@@ -2,7 +2,11 @@
 
 Its layers add nothing, so the next token depends on the last one alone. A prompt that ends in
 "easy" is translated; one that ends in "hard" needs the switch amplified.
+
+Its SAE holds the switch among decoys that recur on translation prompts and change nothing.
 """
+
+import json
 
 import safetensors.torch
 import tokenizers
@@ -12,8 +16,8 @@ import transformers
 import tiny
 
 FRENCH, CHATTER = "Je voudrais une tasse de café.", "What would you like me to do with this?"
-VOCABULARY = ["<unk>", "<eos>", "easy", "hard", FRENCH, CHATTER]
-SWITCH, CHAT, DONE, UNREAD, UNWRITTEN = torch.eye(tiny.WIDTH)[:5]
+VOCABULARY = ["<unk>", "<eos>", "easy", "hard", FRENCH, CHATTER, "French", "English"]
+SWITCH, CHAT, DONE, UNREAD, UNWRITTEN, TARGET, ENGLISH, *SPARE = torch.eye(tiny.WIDTH)
 FEATURES = {
     "switch": (SWITCH, SWITCH),
     "reversed": (SWITCH, -SWITCH),
@@ -47,8 +51,71 @@ vectors = "switch.safetensors"
 layer = 1
 """
 
+# With {source} just before the sentence, the two settings differ at a position of stage 1.
+PAPER = """
+extends = "planted.toml"
+
+[claims]
+declared = [
+    "discovery", "transfer", "recurrence", "non_core", "dose_response", "task_specificity",
+    "metric_agreement", "random_ablation", "joint_edits", "robustness",
+]
+required = []
+
+[data]
+discovery_rows = 8
+
+[prompts]
+templates.en = ["To {target} from {source} {text}", "In {target} , not {source} {text}"]
+
+[dictionaries]
+sae = "saes"
+sae_id = "layer_{layer}"
+
+[feature]
+vectors = "none"
+index = 7
+
+[discovery]
+settings = ["en2fr_en", "de2fr_en"]
+layers = [1]
+mean_activation = 0.5
+
+[tasks.summarization]
+path = "summaries"
+languages = ["en"]
+templates.en = "{text} easy"
+"""
+PLANTED, DECOYS, NON_CORE, FICKLE = 7, [0, 1, 2], 3, 4
+
+
+def save_sae(folder, rival=None):
+    """`rival` is the index of another feature that writes to the switch as well."""
+    sae = tiny.sae("standard", size=56, apply_b_dec_to_input=False)
+    reads = torch.stack([0.3 * CHAT] * len(sae.b_enc))  # too weak for stage 1, but they fire
+    reads[DECOYS] = CHAT
+    reads[PLANTED] = SWITCH + TARGET
+    reads[NON_CORE] = SWITCH + ENGLISH
+    reads[FICKLE] = SWITCH + 2 * TARGET - CHAT  # fires on the easy prompts alone
+    writes = torch.stack(SPARE[: len(reads)])
+    writes[PLANTED] = SWITCH
+    if rival is not None:
+        reads[rival], writes[rival] = (
+            reads[NON_CORE if rival == NON_CORE else PLANTED],
+            1.1 * SWITCH,
+        )
+    sae.W_enc.data, sae.W_dec.data = reads.T.contiguous(), writes
+    sae.b_enc.data.zero_()
+    sae.save_model(folder / "layer_1")
+    return folder
+
 
 def save_study(folder):
+    save_sae(folder / "saes")
+    (folder / "summaries").mkdir()
+    articles = [json.dumps({"text": f"Article {row}", "summary": FRENCH}) for row in range(24)]
+    (folder / "summaries" / "en.jsonl").write_text("\n".join(articles))
+    (folder / "paper.toml").write_text(PAPER, encoding="utf-8")
     _save_model(folder / "model")
     for name, (read, write) in FEATURES.items():
         vectors = {"read": read.clone(), "write": write.clone()}
@@ -68,10 +135,13 @@ def _save_model(folder):
     for layer in model.model.layers:
         layer.self_attn.o_proj.weight.zero_()
         layer.mlp.down_proj.weight.zero_()
-    embeddings = [CHAT, DONE, CHAT + 1.4 * SWITCH, CHAT + 0.7 * SWITCH, DONE, DONE]
+    embeddings = [CHAT, DONE, CHAT + 5 * SWITCH, CHAT + 0.7 * SWITCH, DONE, DONE]
+    embeddings += [CHAT + TARGET, CHAT + ENGLISH]
     model.model.embed_tokens.weight.copy_(torch.stack(embeddings))
     nothing = torch.zeros(tiny.WIDTH)
-    model.lm_head.weight.copy_(torch.stack([nothing, DONE, nothing, nothing, SWITCH, CHAT]))
+    model.lm_head.weight.copy_(
+        torch.stack([nothing, DONE, nothing, nothing, SWITCH, CHAT, nothing, nothing])
+    )
     model.save_pretrained(folder)
 
     words = {word: index for index, word in enumerate(VOCABULARY)}

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -14,40 +13,6 @@ import tiny
 
 CLAIMS = Path(__file__).parents[1] / "claims"
 TOKENS_AN_ARM = 2 * planted.ROWS  # a sentence and the end token
-
-
-@dataclass
-class Result:
-    status: int
-    output: str
-    folder: Path
-
-    @property
-    def report(self):
-        return json.loads((self.folder / "report.json").read_bytes())
-
-    @property
-    def verdicts(self):
-        return [claim["verdict"] for claim in self.report["claims"]]
-
-
-@pytest.fixture
-def run(planted_study, tmp_path, monkeypatch, capfd):
-    """Runs pytest in an empty folder. Keywords are study keys, with `__` for the dot."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("CI", raising=False)  # with it, pytest repeats each message in full
-
-    def run(*arguments, target=CLAIMS, study=planted_study, fresh_process=False, **keys):
-        command = [str(target), f"--study={study}", "--claims-cache=store", *arguments]
-        command += [f"--study-set={key.replace('__', '.')}={value}" for key, value in keys.items()]
-        command += ["--import-mode=importlib", "-p", "no:cacheprovider"]
-        if fresh_process:
-            status = subprocess.call([sys.executable, "-m", "pytest", *command])
-        else:
-            status = pytest.main(command)
-        return Result(status, "".join(capfd.readouterr()), tmp_path / "claims-report")
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -122,7 +87,7 @@ def test_claims_that_are_not_required_xfail_with_their_verdict(run, planted_stud
 def test_undeclared_claims_are_not_collected(run):
     result = run(claims__declared="initiation")
     assert {claim["claim"] for claim in result.report["claims"]} == {"initiation"}
-    assert "does not declare switch_signature" in result.output
+    assert re.search("does not declare .*switch_signature", result.output)
 
 
 def test_too_few_rows_are_inconclusive(run):

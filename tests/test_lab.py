@@ -8,7 +8,10 @@ import pytest
 
 from causalcheck.claims.conditions import amplified
 from causalcheck.engine import CausalcheckError, ChrF, Lab, Model, load_study, read_parallel
+from causalcheck.engine.lab.plan import Plan, Step
+from causalcheck.engine.lab.work import prepare
 from causalcheck.engine.store import Store
+from causalcheck.engine.study.examples import Sample
 
 import tiny
 
@@ -124,11 +127,15 @@ def test_selection_trains_saes_once_and_never_sees_an_evaluation_row(folder_of, 
         assert Lab(study, tmp_path / "first").feature.sha256 == choice.sha256
 
 
+def plan_of(setting):
+    return Plan([Step(Sample(setting), [amplified])])
+
+
 def test_evaluating_on_rows_that_picked_the_feature_is_refused(folder_of, tmp_path):
     copy = shutil.copy(load_study().data.path, tmp_path)
     keys = [f"model.name={folder_of('llama')}", f"data.path={copy}", "data.discovery_rows=95"]
     with pytest.raises(CausalcheckError, match="both pick the feature and evaluate it"):
-        Lab(load_study("smol", keys), tmp_path).run({"zh2ja_zh": [amplified]})
+        prepare(Lab(load_study("smol", keys), tmp_path), plan_of("zh2ja_zh"))
     with pytest.raises(CausalcheckError, match="both pick the feature and evaluate it"):
         Lab(load_study("smol", keys), tmp_path).outputs("zh2ja_zh", None)
 
@@ -145,5 +152,5 @@ def test_a_long_prompt_is_found_before_any_sae_is_trained(folder_of, tmp_path):
     corpus.write_text("en,fr\n" + f"{'word ' * 200},mot\n" * 20)
     keys = [f"model.name={folder_of('llama')}", f"data.path={corpus}", *SMALL_SELECTION]
     with pytest.raises(CausalcheckError, match="context of 512"):
-        Lab(load_study("smol", keys), tmp_path).run({"en2fr_en": [amplified]})
+        prepare(Lab(load_study("smol", keys), tmp_path), plan_of("en2fr_en"))
     assert not (tmp_path / "dictionaries").exists()

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -34,8 +35,22 @@ def report():
     return Report.from_json(FORMAT_1.read_bytes())
 
 
-def test_a_stored_report_of_format_1_opens_whole(report):
-    assert report.to_json().strip() == FORMAT_1.read_bytes().strip()
+def kept(value, like):
+    """`value` without the fields that `like` lacks."""
+    if isinstance(like, dict):
+        return {key: kept(value[key], like[key]) for key in like}
+    if isinstance(like, list):
+        return [kept(*pair) for pair in zip(value, like, strict=True)]
+    return value
+
+
+@pytest.mark.parametrize(
+    "file", sorted(FORMAT_1.parent.glob("report-*.json")), ids=lambda f: f.stem
+)
+def test_a_stored_report_opens_whole(file):
+    stored, report = json.loads(file.read_bytes()), Report.from_json(file.read_bytes())
+    assert kept(json.loads(report.to_json()), stored) == stored
+    assert all(claim.reason in Page(render_html(report)).text for claim in report.claims)
 
 
 def test_the_page_shows_verdicts_intervals_and_outputs(report):

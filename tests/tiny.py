@@ -12,13 +12,18 @@ BOS, END, OTHER_END = 0, 1, 2
 CHAT_TEMPLATE = "{{ bos_token }}user: {{ messages[0]['content'] }}<eot>model: "
 
 
-def save_tokenizer(folder):
-    """One token a byte, with BOS in front."""
+def save_tokenizer(folder, texts=(), size=0):
+    """One token a byte or, given texts, `size` tokens learnt from them. BOS goes in front."""
     specials = ["<bos>", "<eos>", "<eot>"]
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     vocabulary = {token: index for index, token in enumerate(specials + alphabet)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    if texts:
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
+        )
+        tokenizer.train_from_iterator(texts, trainer)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
         single="<bos> $A", special_tokens=[("<bos>", BOS)]

@@ -12,7 +12,10 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.metrics.metric import Inputs
 
 WORKER = Path(__file__).with_name("worker.py")
-REMEDY = "Make one with `tox devenv -e comet FOLDER`, and give it as metrics.comet_environment."
+REMEDY = (
+    "Give metrics.comet_environment a virtual environment in which you have run: "
+    "pip install unbabel-comet 'setuptools<81'"
+)
 
 
 class External:
@@ -42,5 +45,5 @@ class External:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
         raise CausalcheckError(
             f"unbabel-comet failed under {self._python}: {cause or f'status {done.returncode}'}. "
-            f"Check metrics.comet, and that the environment has unbabel-comet. {REMEDY}"
+            f"Check metrics.comet. {REMEDY}"
         )

@@ -2,8 +2,7 @@
 
 import pickle
 from collections import OrderedDict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +39,27 @@ ESTIMATOR_ROWS = 256
 
 
 class Regression:
-    """Checks the checkpoint at once, and builds the encoder when it is first needed."""
-
     def __init__(self, files: Sequence[Path], hardware: Hardware, label: str | None = None) -> None:
-        self._file, self._hardware, self._label = files[1], hardware, label
-        self._settings, self._weights = _read(*files)
-        name = self._settings["pretrained_model"]
-        self._encoder_files = [Path(name, file) for file in FILES]
+        self._device, self._label = hardware.device, label
+        self._embeddings: dict[str, Tensor] = {}
+        settings, weights = _read(*files)
+        name = settings["pretrained_model"]
+        encoder_files = [Path(name, file) for file in FILES]
         if not Path(name).is_dir():
             where = "pretrained_model in the checkpoint"
-            self._encoder_files = HubFiles("COMET encoder", name, FILES, where).fetch()
-        self._embeddings: dict[str, Tensor] = {}
+            encoder_files = HubFiles("COMET encoder", name, FILES, where).fetch()
+        try:
+            mix = _mix(_part(weights, "layerwise_attention."), settings)
+            self._encoder = Encoder(encoder_files, _part(weights, "encoder.model."), mix, hardware)
+            # Each hidden layer is followed by its activation and its dropout.
+            layers = range(0, 3 * len(settings["hidden_sizes"]) + 1, 3)
+            ff = {key: w.to(self._device) for key, w in _part(weights, "estimator.ff.").items()}
+            self._estimator = [(ff[f"{layer}.weight"], ff[f"{layer}.bias"]) for layer in layers]
+        except Exception as error:  # Transformers passes on whatever its readers raise
+            raise CausalcheckError(
+                f"{files[1]} is damaged, or does not fit '{name}': {first_line(error)}. "
+                "Download it again."
+            ) from error
 
     @torch.inference_mode()
     def predict(self, rows: Sequence[Inputs]) -> list[float]:
@@ -66,7 +75,7 @@ class Regression:
         for start in range(0, len(rows), ESTIMATOR_ROWS):
             columns = zip(*rows[start : start + ESTIMATOR_ROWS], strict=True)
             stacked = (torch.stack([self._embeddings[text] for text in c]) for c in columns)
-            scores += self._estimate(*(x.to(self._hardware.device) for x in stacked)).tolist()
+            scores += self._estimate(*(x.to(self._device) for x in stacked)).tolist()
         return scores
 
     def _estimate(self, source: Tensor, output: Tensor, reference: Tensor) -> Tensor:
@@ -78,34 +87,17 @@ class Regression:
         # A sum, not a matrix product, so that a row's score never depends on its batch.
         return (hidden[: len(output)] * last).sum(-1) + offset
 
-    @cached_property
-    def _estimator(self) -> list[list[Tensor]]:
-        weights = self._part("estimator.ff.")
-        layers = sorted({int(name.partition(".")[0]) for name in weights})
-        return [
-            [weights[f"{layer}.{part}"].to(self._hardware.device) for part in ("weight", "bias")]
-            for layer in layers
-        ]
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        scalars = self._part("layerwise_attention.scalar_parameters.")
-        mix = torch.cat([scalars[str(layer)] for layer in range(len(scalars))])
-        sparse = self._settings.get("layer_transformation") == "sparsemax"
-        mix = (_sparsemax(mix) if sparse else mix.softmax(0)) * self._part("layerwise_attention.")[
-            "gamma"
-        ]
-        try:
-            return Encoder(self._encoder_files, self._part("encoder.model."), mix, self._hardware)
-        except Exception as error:  # Transformers passes on whatever its readers raise
-            raise CausalcheckError(
-                f"The encoder in {self._file} does not fit '{self._settings['pretrained_model']}': "
-                f"{first_line(error)}. {ELSEWHERE}"
-            ) from error
+def _part(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v.float() for k, v in weights.items() if k.startswith(prefix)}
 
-    def _part(self, prefix: str) -> dict[str, Tensor]:
-        weights = self._weights.items()
-        return {k.removeprefix(prefix): v.float() for k, v in weights if k.startswith(prefix)}
+
+def _mix(weights: Mapping[str, Tensor], settings: Mapping[str, Any]) -> Tensor:
+    """The weight of each of the encoder's hidden states."""
+    scalars = _part(weights, "scalar_parameters.")
+    scores = torch.cat([scalars[str(layer)] for layer in range(len(scalars))])
+    sparse = settings.get("layer_transformation") == "sparsemax"
+    return (_sparsemax(scores) if sparse else scores.softmax(0)) * weights["gamma"]
 
 
 def _read(described: Path, file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
