@@ -54,7 +54,7 @@ def closing_table(report: Report) -> str:
             where = f" [{claim.setting}]" if claim.setting else ""
             lines += [f"{claim.verdict}: {claim.hypothesis}{where}", _indented(claim.reason), ""]
     lines += filter(
-        None, [f"{headline(report)}.", against_the_paper(report), judged and UNCORRECTED]
+        None, [f"{headline(report)}.", against_the_paper(report), UNCORRECTED if judged else None]
     )
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     if report.partial:

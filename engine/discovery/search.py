@@ -146,5 +146,5 @@ class Discoverer:
         rows = [Row(prompt, arm) for arm in range(len(arms)) for prompt in prompts]
         last, label = model.network.depth - 1, self._runner.label(f"Discovery, stage 2, {setting}")
         read = model.read(rows, [[-1]] * len(rows), [last], arms, label)[last]
-        states = torch.cat(read).unflatten(0, (len(arms), -1))
+        states: Tensor = torch.cat(read).unflatten(0, (len(arms), -1))
         return states[1:] - states[0]

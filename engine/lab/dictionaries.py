@@ -46,7 +46,7 @@ class Dictionaries:
 
     def features(self, ids: Iterable[FeatureId]) -> dict[FeatureId, Direction]:
         """Their vectors are stored, so an SAE is loaded only for features that are new."""
-        store, features = self._lab.store, {}
+        store, features = self._lab.store, dict[FeatureId, Direction]()
         for layer, at_layer in groupby(sorted(set(ids)), key=lambda id_: id_[0]):
             common = self.key(layer)
             keys = {index: digest("dictionary feature", common, index) for _, index in at_layer}

@@ -20,8 +20,8 @@ def prepare(lab: Lab, plan: Plan) -> None:
         if study.feature is None or step.groups - {"random_directions"}:
             lab.check_held_out(step.sample)
     _ = lab.published
-    slow = [lab.discoverer] if plan.needs_discovery else []
-    if not all(work.is_stored() for work in (lab.feature_source, *slow)):
+    undiscovered = plan.needs_discovery and not lab.discoverer.is_stored()
+    if undiscovered or not lab.feature_source.is_stored():
         # Finding features is slow, so find a prompt that is too long first.
         prompts = list({prompt: None for step in plan.steps for prompt in lab.prompts(step.sample)})
         lab.runner.model.tokenizer.encode(

@@ -29,7 +29,7 @@ class Encoder:
         from transformers import AttentionInterface, XLMRobertaConfig, XLMRobertaModel
 
         AttentionInterface.register(ATTENTION, _packed_attention)
-        config = XLMRobertaConfig.from_json_file(files[0])
+        config: Any = XLMRobertaConfig.from_json_file(files[0])
         # Layers above the last one in the mix cannot change a score.
         self._mix = mix[: int(mix.nonzero().max()) + 1].tolist()
         config.num_hidden_layers = len(self._mix) - 1
@@ -37,7 +37,8 @@ class Encoder:
             None, config=config, state_dict=_used(weights, config), add_pooling_layer=False
         )
         self._model.eval().to(hardware.device, torch.float32).set_attn_implementation(ATTENTION)
-        self._hardware, self._padding = hardware, config.pad_token_id
+        self._hardware = hardware
+        self._padding: int = config.pad_token_id
         self._tokenizer = Tokenizer.from_file(str(files[1]))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(config.max_position_embeddings - 4)
