@@ -19,7 +19,7 @@ from causalcheck.engine import Direction, Model, Sae, Scale, load_study, read_pa
 from causalcheck.engine.data.split import split
 from causalcheck.engine.features.training import train_sae
 from causalcheck.engine.model.checkpoint import find_checkpoint
-from causalcheck.engine.study.examples import examples
+from causalcheck.engine.study.examples import Example, examples
 from causalcheck.engine.study.schema import Training
 
 T = TypeVar("T")
@@ -69,6 +69,15 @@ class Peer:
         return tuple(tokens[: min(ends, default=len(tokens))])
 
 
+def split_examples(data: Path, count: int) -> tuple[list[Example], list[Example]]:
+    """The discovery rows, and the first `count` evaluation rows."""
+    study, corpus = load_study("smol"), read_parallel(data)
+    discovery, evaluation = split(corpus, study.data.discovery_rows, study.data.seed)
+    return examples(study, corpus, discovery, SETTING), examples(
+        study, corpus, evaluation[:count], SETTING
+    )
+
+
 def recurrent_features(model: Model, prompts: list[str], layers: list[int]) -> list[Direction]:
     """At each layer, the SAE feature that is most active at the prompts' last token."""
     features: list[Direction] = []
@@ -106,12 +115,8 @@ def main() -> None:
     parser.add_argument("--peer-batches", type=int, nargs="+", default=[16, 32, 64])
     options = parser.parse_args()
 
-    study, corpus = load_study("smol"), read_parallel(options.data)
-    discovery, prompts = (
-        [example.prompt for example in examples(study, corpus, rows, SETTING)]
-        for rows in split(corpus, study.data.discovery_rows, study.data.seed)
-    )
-    prompts = prompts[: options.prompts]
+    both = split_examples(options.data, options.prompts)
+    discovery, prompts = ([example.prompt for example in each] for each in both)
     folder = find_checkpoint(options.model)
     model = Model.load(folder, options.dtype)
     peer = Peer(folder, model, options.new_tokens)

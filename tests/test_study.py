@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from causalcheck.engine import CausalcheckError, Lab, load_study
+from causalcheck.engine.study.published import PublishedEffects
 
 
 def test_a_file_extends_a_bundled_study_with_paths_from_its_own_folder(tmp_path):
@@ -43,6 +44,14 @@ def test_overrides_take_their_keys_types():
         ('prompts.templates.en=["{txt}"]', "Did you mean 'text'?"),
         ('prompts.templates.en=["{text.__class__}"]', "unknown placeholder"),
         ('prompts.templates.en=["Translate!"]', "needs a plain {text}"),
+        ("claims.scope.recurrence.limt=3", "Did you mean 'claims.scope.recurrence.limit'?"),
+        ("claims.scope.recurence.limit=3", "Did you mean 'recurrence'?"),
+        ("controls.draws=19", "greater than or equal to 39"),
+        ("statistics.level=0.01", "39 control draws can never give p < 0.01"),
+        ("dose_response.high=3", "must all be above 3"),
+        ("tasks.ner.languages=en,zh", "needs templates.zh"),
+        ("dictionaries={sae='x', sae_id='layer_3'}", "needs a plain {layer}"),
+        ("data.path=none", "give the corpus as path, or a repository as hub"),
         ("format=2", "'format' cannot be '2'"),
     ],
 )
@@ -63,6 +72,43 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(CausalcheckError, match=message):
         load_study(tmp_path / "mine.toml")
+
+
+def test_resamples_must_reach_the_level_after_the_correction_for_transfer():
+    load_study("gemma2", ["statistics.percentile_resamples=99"])
+    with pytest.raises(CausalcheckError, match=r"correction for 5 tests\. Use at least 100"):
+        load_study("gemma3", ["statistics.percentile_resamples=99"])
+
+
+HEADER = "table,role,layer,feature,setting,scale,metric,change"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER}\nT1,switch,1,7,en2fr_en,0.5,comet,-0.125\n",
+        f"\ufeffMy paper\r\n\r\n{HEADER.upper().replace(',', ';')}\r\n"
+        "T1;Switch;1;7;en2fr_en;0,5;COMET;−0,125\r\n;;;;;;;\r\n",
+    ],
+)
+def test_published_effects_are_read_as_people_save_them(tmp_path, text):
+    (tmp_path / "paper.csv").write_bytes(text.encode())
+    found = PublishedEffects(tmp_path / "paper.csv").find((1, 7), "en2fr_en", 0.5, "comet")
+    assert (found.table, found.change, found.baseline) == ("T1", -0.125, None)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ('"1,234"', "line 2 has a bad 'change'"),
+        ("1,5", "line 2 has 9 cells"),
+        ("1\nT2,switch,1,7,en2fr_en,2,comet,3", "line 3 gives an effect a second value"),
+    ],
+)
+def test_an_ambiguous_published_effect_is_refused(tmp_path, change, message):
+    (tmp_path / "paper.csv").write_text(f"{HEADER}\nT1,switch,1,7,en2fr_en,2,comet,{change}\n")
+    with pytest.raises(CausalcheckError, match=message):
+        PublishedEffects(tmp_path / "paper.csv")
 
 
 def test_a_sentences_templates_stay_in_one_cluster(tmp_path):

@@ -1,4 +1,4 @@
-"""The switch criterion, and the claim that one feature alone meets it."""
+"""What makes a feature a switch: it alone meets the criterion, and only on its own task."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -6,7 +6,14 @@ from statistics import fmean
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.multiplicity import holm
 from causalcheck.engine.stats.pooled import judge_at_least
-from causalcheck.engine.stats.verdicts import Judgement, Table, decimals
+from causalcheck.engine.stats.verdicts import (
+    FEWEST_CLUSTERS,
+    Judgement,
+    Table,
+    Verdict,
+    decimals,
+    judge_equivalence,
+)
 
 ByFeature = Mapping[str, Sequence[Finding]]
 """For each feature, its finding in each setting."""
@@ -29,8 +36,9 @@ def judge_sole_switch(
         if is_switch(_changes(amplified[name]), _changes(ablated[name]), mean_effect)
     ]
     # A feature has the signature only if all of its effects are real: the largest p is its p.
-    largest = [max(f.p if f.is_testable else 1.0 for f in each) for each in effects.values()]
-    p = dict(zip(effects, holm(largest), strict=True))
+    p = {name: max(f.p if f.is_testable else 1.0 for f in each) for name, each in effects.items()}
+    others = [name for name in effects if name != own]  # `own` was named in advance
+    p.update(zip(others, holm([p[name] for name in others]), strict=True))
     rivals = [name for name in switches if name != own]
     tally = f"Of {len(effects)} features, the criterion picks {', '.join(switches) or 'none'}."
     tables = (_table(amplified, ablated, mean_effect, p),)
@@ -44,14 +52,30 @@ def judge_sole_switch(
             if judge_at_least(effects[own], None, level).verdict == "refuted":
                 return Judgement("refuted", f"At least one effect of {own} is ruled out.")
             return Judgement("inconclusive", f"The signature of {own} is not ruled out either.")
+        if p[own] >= level:
+            return Judgement("inconclusive", f"The signature of {own} may be chance.")
         if rivals:
             return Judgement("inconclusive", "The rivals' effects may be chance.")
-        if len(effects) == 1:
+        if not others:
             return Judgement("inconclusive", "No other feature recurs, so there is no rival.")
         return Judgement("supported", "That is the study's feature.")
 
     found = verdict()
     return Judgement(found.verdict, f"{tally} {found.reason}", tables=tables)
+
+
+def judge_specificity(other_task: Finding, main: Finding) -> Judgement:
+    """Judges the claim that an edit changes another task by less than its margin."""
+    judgement = judge_equivalence(other_task, other_task.smallest_effect)
+    if not other_task.fired_rows and other_task.clusters >= FEWEST_CLUSTERS:
+        # Silence on another task says something only of an edit that works on its own.
+        verdict: Verdict = "supported" if main.verdict == "supported" else "inconclusive"
+        judgement = Judgement(verdict, "So nothing was edited.")
+    return Judgement(
+        judgement.verdict,
+        f"The feature fired on {other_task.fired_rows} of {other_task.n} prompts. "
+        f"{judgement.reason} The edit's effect on {main.setting} is {main.verdict}.",
+    )
 
 
 def _changes(findings: Sequence[Finding]) -> list[float]:
@@ -75,8 +99,8 @@ def _table(
         both = amplified[name], ablated[name]
         published = ([f.published.change for f in each if f.published] for each in both)
         rows.append([name, *cells(*map(_changes, both)), f"{p[name]:.4f}", *cells(*published)])
-    columns = ["feature", "amplified", "ablated", "switch", "p, Holm"]
+    columns = ["feature", "amplified", "ablated", "switch", "p"]
     if any(row[-1] for row in rows):
         columns += ["published amplified", "published ablated", "published switch"]
-    title = f"Mean change in {first.metric} over the settings"
+    title = f"Mean change in {first.metric} over the settings; the others' p is corrected"
     return Table(title, columns, [row[: len(columns)] for row in rows])

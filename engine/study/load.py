@@ -127,7 +127,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return f"'{key}' is missing. Add it."
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"]).rstrip(".")
-        return f"'{key}' is wrong: {cause}." if key else f"{cause}."
+        cause += "" if cause.endswith("?") else "."
+        return f"'{key}' is wrong: {cause}" if key else cause
     return f"'{key}' cannot be {problem['input']!r}. {problem['msg']}."
 
 

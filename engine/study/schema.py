@@ -1,5 +1,6 @@
 """What a study file may hold. docs/studies.md describes each key."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -59,6 +60,14 @@ class Claims(Section):
                 raise ValueError(
                     f"'{name}' is required but not declared. {suggest(name, self.declared)}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _scopes_are_not_misspelt(self) -> Self:
+        # A scope may be inherited for a claim that is no longer declared, so only a near miss is.
+        for name in self.scope.keys() - set(self.declared):
+            if closest := get_close_matches(name, self.declared, n=1, cutoff=0.8):
+                raise ValueError(f"no claim '{name}' is declared. Did you mean '{closest[0]}'?")
         return self
 
     def requires(self, name: str) -> bool:
