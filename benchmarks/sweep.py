@@ -20,7 +20,7 @@ from causalcheck.engine.data.split import split
 from causalcheck.engine.features.training import train_sae
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.study.examples import Example, examples
-from causalcheck.engine.study.schema import Training
+from causalcheck.engine.study.fields import Training
 
 T = TypeVar("T")
 Tokens = tuple[int, ...]

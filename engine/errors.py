@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""The errors that users see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class CausalcheckError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
+
+
+class Untestable(CausalcheckError):
+    """There is nothing to measure a claim on, which makes it inconclusive."""
 
 
 def suggest(unknown: str, known: Iterable[str]) -> str:

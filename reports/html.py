@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from causalcheck.reports.schema import Report
-from causalcheck.reports.summary import UNCORRECTED, against_the_paper, headline, number
+from causalcheck.reports.summary import PROTOCOL, UNCORRECTED, against_the_paper, headline, number
 
 
 def render_html(report: Report) -> str:
@@ -19,6 +19,7 @@ def render_html(report: Report) -> str:
         report=report,
         headline=headline(report),
         against_the_paper=against_the_paper(report),
+        protocol=PROTOCOL,
         uncorrected=UNCORRECTED,
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from causalcheck.engine.lab.choice import Choice
+from causalcheck.engine.lab.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.verdicts import Table, Verdict
 
@@ -40,7 +40,10 @@ class Provenance:
     device: str
     dtype: str
     versions: dict[str, str]
-    feature: Choice
+    feature: Choice | None
+    """None if only claims about entities ran."""
+    transcoders_sha256: str | None = None
+    trained_transcoders: list[TrainedDictionary] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

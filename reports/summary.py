@@ -14,6 +14,7 @@ UNCORRECTED = (
     "A verdict for one setting is not corrected for the number of claims. "
     "A claim on many effects corrects within itself."
 )
+PROTOCOL = "depends on the protocol"
 
 
 def headline(report: Report) -> str:
@@ -50,7 +51,7 @@ def closing_table(report: Report) -> str:
         rows = [row[: len(headers)] for row in rows]
         lines += [tabulate(rows, headers, disable_numparse=True), ""]
     for claim in judged:
-        if not claim.deciding_effects:
+        if not claim.deciding_effects or PROTOCOL in claim.reason:
             where = f" [{claim.setting}]" if claim.setting else ""
             lines += [f"{claim.verdict}: {claim.hypothesis}{where}", _indented(claim.reason), ""]
     lines += filter(
@@ -59,7 +60,7 @@ def closing_table(report: Report) -> str:
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     if report.partial:
         lines.append("The run stopped early, so this report is partial.")
-    if origin := report.provenance:
+    if (origin := report.provenance) and origin.feature:
         lines.append(f"Feature: {origin.feature.name}, layer {origin.feature.layer}.")
         generated = report.work.generated_tokens
         lines.append(f"Generated {generated:,} tokens ({origin.dtype}, {origin.device}).")

@@ -10,7 +10,6 @@ import pyarrow.parquet
 import safetensors.numpy
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
-from causalcheck.engine import read_parallel
 from causalcheck.engine.study.published import PublishedEffects
 
 import tiny
@@ -18,13 +17,12 @@ import tiny
 WIDTH, FEATURES, VOCABULARY = 16, 16384, 4096
 
 
-def save_model(folder, study, wmt24pp):
-    """A random model of the study's class, with as many layers as the real one."""
-    depth = len(study.discovery.layers)
+def save_model(folder, architecture, depth, texts):
+    """A narrow random model, with a tokenizer learnt from the texts."""
     shape = {"hidden_size": WIDTH, "intermediate_size": 16, "head_dim": 8, "num_attention_heads": 2}
     tiny.save_model(
         folder,
-        study.name,
+        architecture,
         vocab_size=VOCABULARY,
         num_hidden_layers=depth,
         num_key_value_heads=1,
@@ -32,8 +30,6 @@ def save_model(folder, study, wmt24pp):
         max_position_embeddings=4096,
         **shape,
     )
-    columns = read_parallel(wmt24pp).columns
-    texts = [text for code in ("en", "zh_cn", "ja_jp", "ar_sa", "ru_ru") for text in columns[code]]
     tiny.save_tokenizer(folder, texts, VOCABULARY)
     return folder
 

@@ -13,7 +13,7 @@ import torch
 from huggingface_hub.errors import GatedRepoError
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
-from causalcheck.engine import Sae, is_switch, load_study
+from causalcheck.engine import Sae, is_switch, load_study, read_parallel
 from causalcheck.engine.lab.downloads import dictionary_source
 
 import gemma
@@ -40,7 +40,9 @@ def saes_of(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model_of(tmp_path_factory, wmt24pp):
     folder = tmp_path_factory.mktemp("gemma")
-    return cache(lambda name: gemma.save_model(folder / name, load_study(name), wmt24pp))
+    texts = [text for column in read_parallel(wmt24pp).columns.values() for text in column]
+    depths = {"gemma2": 26, "gemma3": 34}
+    return cache(lambda name: gemma.save_model(folder / name, name, depths[name], texts))
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def test_a_language_that_lingua_lacks_is_refused():
 
 
 def test_fasttext_counts_a_weak_or_empty_answer_as_no_translation(lid_176):
-    rows = [("xq zzk", "en"), ("", "en"), ("This is plainly English.", "en")]
+    rows = [("so", "en"), ("", "en"), ("This is plainly English.", "en")]
 
     def untranslated(confidence):
         return [row[0] for row in FastTextNonTranslation(lid_176, "", confidence).statistics(rows)]

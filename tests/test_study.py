@@ -65,7 +65,8 @@ def test_a_bad_key_or_value_is_named(override, message):
     [
         ('extends = "mine.toml"', "extends itself"),
         ("settings = [", "not valid TOML"),
-        ("", "'settings' is missing"),
+        ("", "'claims' is missing"),
+        ("claims.declared = []\nmodel.name = 'm'", "'settings' is missing"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):

@@ -14,6 +14,8 @@ Sentence = Sequence[tuple[str, str]]
 
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"]))
 SPLIT_BY_CHARACTER = ("zh", "ja", "th")
+SPACE = "#"
+"""In those languages."""
 
 
 def read_entities(path: Path, language: str) -> list[Item]:
@@ -31,19 +33,22 @@ def read_entities(path: Path, language: str) -> list[Item]:
 
 def _entities(sentence: Sentence) -> list[list[str]]:
     entities: list[list[str]] = []
-    previous = "O"
+    previous, spaces = "O", list[str]()
     for token, tag in sentence:
+        if tag == "O" and not token.strip(SPACE):  # WikiANN tags it O even inside a name
+            spaces.append(token)
+            continue
         if tag.startswith("I-") and tag[1:] == previous[1:]:
-            entities[-1].append(token)
+            entities[-1] += [*spaces, token]
         elif tag != "O":
             entities.append([token])
-        previous = tag
+        previous, spaces = tag, []
     return entities
 
 
 def _joined(tokens: Sequence[str], language: str) -> str:
-    if language in SPLIT_BY_CHARACTER and all(len(token) == 1 for token in tokens):
-        return "".join(tokens).replace("#", " ").strip()  # there, WikiANN writes a space as #
+    if language in SPLIT_BY_CHARACTER:
+        return "".join(tokens).replace(SPACE, " ").strip()
     return " ".join(tokens)
 
 

@@ -21,7 +21,7 @@ TAG = re.compile(r"[a-z]{2,3}(_[a-z0-9]{2,4})*")
 def read_table(path: Path) -> Corpus:
     no_header = "names two languages. Start it with a line such as: id,en,zh"
     header, rows = read_delimited(path, _names_two_languages, no_header)
-    names = [_column_name(cell) for cell in header]
+    names = [column_name(cell) for cell in header]
     used = [name for name in names if name in (ID, DOCUMENT) or _is_language(name)]
     if repeated := [name for name in used if used.count(name) > 1]:
         raise CausalcheckError(f"{path} has two '{repeated[0]}' columns. Rename or remove one.")
@@ -49,7 +49,7 @@ def read_table(path: Path) -> Corpus:
     return Corpus(path.name, list(ids), documents, columns, gaps)
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     name = language_tag(cell).replace(" ", "_")
     return ALIASES.get(name, name)
 
@@ -59,4 +59,4 @@ def _is_language(name: str) -> bool:
 
 
 def _names_two_languages(cells: list[str]) -> bool:
-    return sum(_is_language(_column_name(cell)) for cell in cells) >= 2
+    return sum(_is_language(column_name(cell)) for cell in cells) >= 2

@@ -14,6 +14,9 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.model.padding import pad_rows
 
 Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
+Site = Literal["output", "mlp_residual", "mlp_normalized", "mlp_input", "mlp_output"]
+"""In a layer: its output; the MLP's input before its norm, before the norm's gain, and after it;
+and what the MLP adds."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,11 @@ class Direction:
         return f"<{self.name} at layer {self.layer}>"
 
     @property
+    def site(self) -> Site:
+        """Where it is read. It is always written to the layer's output."""
+        return "output"
+
+    @property
     def id(self) -> tuple[int, int] | None:
         """Its layer and index, if it comes from a dictionary."""
         return None
@@ -84,12 +92,25 @@ class Direction:
     def from_bytes(data: bytes) -> "Direction":
         parts: dict[str, Any] = safetensors.torch.load(data)
         parts |= json.loads(bytes(parts.pop("scalars").tolist()))
+        if "reads" in parts:
+            return TranscoderFeature(**parts)
         return (SaeFeature if "index" in parts else Direction)(**parts)
 
     def _parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors = {key: value for key, value in values.items() if isinstance(value, Tensor)}
         return tensors, {key: value for key, value in values.items() if key not in tensors}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TranscoderFeature(Direction):
+    """One feature of a transcoder, as `Transcoder.feature` makes it."""
+
+    reads: Site
+
+    @property
+    def site(self) -> Site:
+        return self.reads
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+import numpy as np
+
 from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.features.feature_set import FeatureSet
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from causalcheck.engine.features.direction import Direction
+    from causalcheck.engine.features.transcoder import Transcoders
 
 At = Literal["last_prompt_token", "every_step", "all_positions"]
 
@@ -61,15 +66,56 @@ class Add(Edit):
         return activation.new_full(activation.shape, self.value)
 
 
-Arm: TypeAlias = Edit | Sequence[Edit] | None
+class SetFeatures:
+    """Sets transcoder features at positions of the prompt, as circuit-tracer's intervention does.
+
+    The real MLP runs, and (value - current activation) * W_dec is added to its output. With
+    `frozen`, the whole arm attends by the patterns of a clean run; values and norms stay live.
+    """
+
+    at: At = "all_positions"
+
+    def __init__(
+        self,
+        transcoders: Transcoders,
+        features: FeatureSet | Iterable[tuple[int, int, int, float]],
+        frozen: bool = True,
+    ) -> None:
+        self.transcoders, self.frozen = transcoders, frozen
+        self.features = features if isinstance(features, FeatureSet) else FeatureSet.of(features)
+        if not np.isfinite(self.features.values).all():
+            raise CausalcheckError("An edit needs finite values, and these hold NaN or infinity.")
+        layers, indices = self.features.layer, self.features.index
+        starts = np.flatnonzero(np.diff(layers, prepend=-1))
+        largest = np.maximum.reduceat(indices, starts)
+        for layer, index in zip(layers[starts].tolist(), largest.tolist(), strict=True):
+            if layer not in transcoders:
+                raise CausalcheckError(
+                    f"There is no transcoder for layer {layer}. "
+                    f"Choose from: {', '.join(map(str, transcoders))}."
+                )
+            transcoders[layer].check_index(index)
 
 
-def edits_of(arm: Arm) -> tuple[Edit, ...]:
+AnyEdit: TypeAlias = Edit | SetFeatures
+Arm: TypeAlias = AnyEdit | Sequence[AnyEdit] | None
+
+
+def edits_of(arm: Arm) -> tuple[AnyEdit, ...]:
     if arm is None:
         return ()
-    return (arm,) if isinstance(arm, Edit) else tuple(arm)
+    return (arm,) if isinstance(arm, AnyEdit) else tuple(arm)
 
 
-def describe(arm: Arm) -> list[tuple[str, str, float, str]]:
+def is_frozen(edits: Sequence[AnyEdit]) -> bool:
+    return any(isinstance(edit, SetFeatures) and edit.frozen for edit in edits)
+
+
+def describe(arm: Arm) -> list[tuple[object, ...]]:
     """An arm's content, for keys: equal for arms that do the same thing."""
-    return [(type(e).__name__, e.feature.sha256, float(e.value), e.at) for e in edits_of(arm)]
+    return [
+        (type(e).__name__, e.feature.sha256, float(e.value), e.at)
+        if isinstance(e, Edit)
+        else (e.transcoders.sha256, hashlib.sha256(e.features.to_bytes()).hexdigest(), e.frozen)
+        for e in edits_of(arm)
+    ]

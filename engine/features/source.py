@@ -12,7 +12,11 @@ from safetensors import safe_open
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.hub import HubFiles
 
-GOOGLE_FILES = {"gemma_2": "params.npz", "gemma_3": "params.safetensors"}
+GOOGLE_FILES = {
+    "gemma_2": "params.npz",
+    "gemma_2_transcoder": "params.npz",
+    "gemma_3": "params.safetensors",
+}
 """By sae-lens's name for the loader."""
 
 
@@ -23,6 +27,8 @@ class SaeSource:
     sae_id: str | None = None
     copy: Path | None = None
     """A folder with the layout of a Gemma Scope release's repository."""
+    section: str = "dictionaries"
+    """Of the study, for errors to name."""
 
     @property
     def name(self) -> str:
@@ -79,8 +85,8 @@ class SaeSource:
         if release is None or release.conversion_func not in GOOGLE_FILES:
             if self.copy:
                 raise CausalcheckError(
-                    f"dictionaries.path is for Gemma Scope releases, and '{self.source}' is not "
-                    "one. Give a folder of SAEs saved by sae-lens as dictionaries.sae."
+                    f"{self.section}.path is for Gemma Scope releases, and '{self.source}' is not "
+                    "one. Name a folder saved by sae-lens in place of the release."
                 )
             return None
         if self.sae_id not in release.saes_map:
@@ -89,7 +95,7 @@ class SaeSource:
                 f"the id, which reads like {list(release.saes_map)[-1]}."
             )
         file = f"{release.saes_map[self.sae_id]}/{GOOGLE_FILES[release.conversion_func]}"
-        return HubFiles("SAE", release.repo_id, (file,), "dictionaries.path")
+        return HubFiles("SAE", release.repo_id, (file,), f"{self.section}.path")
 
     def _google_file(self) -> Path:
         assert self._google is not None
@@ -97,7 +103,7 @@ class SaeSource:
         if not file.is_file():
             raise CausalcheckError(
                 f"{file} is missing. Download {self._google.files[0]} from "
-                f"{self._google.repository}, or correct dictionaries.path."
+                f"{self._google.repository}, or correct {self.section}.path."
             )
         return file
 
@@ -118,6 +124,8 @@ def _read_google_file(release: str, file: Path, **arguments: Any) -> Any:
     load = loaders.NAMED_PRETRAINED_SAE_LOADERS[loaders.get_conversion_loader_name(release)]
     with mock.patch.multiple(loaders, hf_hub_download=find, get_safetensors_tensor_shapes=shapes):
         config, weights, sparsity = load(**arguments)
-    # The Gemma 2 loader guesses the sizes from names.
+    # The Gemma 2 loaders guess the sizes from names.
     config["d_in"], config["d_sae"] = weights["W_enc"].shape
+    if "d_out" in config:
+        config["d_out"] = weights["W_dec"].shape[1]
     return config, weights, sparsity

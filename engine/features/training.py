@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.progress import progress_bar
-from causalcheck.engine.study.schema import Training
+from causalcheck.engine.study.fields import Training
 
 
 def train_sae(

@@ -17,7 +17,7 @@ class TrainedDictionary:
     features: int
     tokens: int
     variance_explained: float
-    """On its own training tokens."""
+    """For an SAE, of its training tokens; for a transcoder, of held-out ones."""
     active_features: float
 
 

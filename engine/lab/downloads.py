@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from causalcheck.engine.features.source import SaeSource
+from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.hub import Download
 from causalcheck.engine.lab.plan import Plan
 from causalcheck.engine.lab.scoring import metric_downloads
@@ -30,6 +31,10 @@ class ModelDownload:
 def downloads(study: Study, plan: Plan, cache: Path) -> list[Download]:
     """The model comes first, since it is the likeliest to be gated."""
     needed: list[Download] = [ModelDownload(study.model)]
+    if plan.needs_entities and (named_set := study.transcoders) and named_set.source:
+        needed.append(TranscoderSource(named_set.source, tuple(named_set.ids), named_set.path))
+    if not plan.needs_feature:
+        return needed
     for setting in dict.fromkeys([study.settings[0], *plan.settings]):
         needed += data_downloads(study, setting)
     for measure in sorted({measure for step in plan.steps for measure in step.measures}):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.data.corpus import Corpus
     from causalcheck.engine.discovery.result import Discovery
     from causalcheck.engine.discovery.search import Discoverer
+    from causalcheck.engine.entities.lab import EntityLab
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.lab.choice import Choice
     from causalcheck.engine.lab.dictionaries import Dictionaries
@@ -66,7 +67,7 @@ class Lab:
     def published(self) -> PublishedEffects:
         return PublishedEffects(self.study.published.effects if self.study.published else None)
 
-    # The modules of the next five import torch, which takes over a second.
+    # The modules of the next six import torch, which takes over a second.
 
     @cached_property
     def runner(self) -> Runner:
@@ -98,6 +99,12 @@ class Lab:
         from causalcheck.engine.lab.groups import Groups
 
         return Groups(self)
+
+    @cached_property
+    def entities(self) -> EntityLab:
+        from causalcheck.engine.entities.lab import EntityLab
+
+        return EntityLab(self.runner)
 
     @cached_property
     def chosen(self) -> tuple[Direction, Choice]:

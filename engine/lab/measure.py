@@ -18,8 +18,8 @@ from causalcheck.engine.stats.bootstrap import (
     paired_bootstrap,
     percentile_p,
 )
-from causalcheck.engine.stats.finding import Control, Finding, Published, SecondTest, compare
-from causalcheck.engine.stats.verdicts import Judgement, decimals, judge
+from causalcheck.engine.stats.control import against_draws
+from causalcheck.engine.stats.finding import Finding, Published, SecondTest, compare
 from causalcheck.engine.study.examples import Sample
 
 if TYPE_CHECKING:
@@ -50,20 +50,14 @@ class Gauge:
             )
             second_test = SecondTest(effect.p, (p < rules.level) != (effect.p < rules.level))
             effect = replace(effect, p=p)
-        fired_rows = sum(output.fired > 0 for output in treated)
-        smallest_effect = lab.scorer.smallest_effect(self.measure, self.sample.setting)
-        judgement = judge(effect, smallest_effect, rules.level, fired=fired_rows > 0)
-        return Finding(
-            **vars(effect),
+        return Finding.of(
+            effect,
+            lab.scorer.smallest_effect(self.measure, self.sample.setting),
+            rules.level,
+            fired_rows=sum(output.fired > 0 for output in treated),
             name=name,
             metric=metric.name,
             metric_signature=metric.signature,
-            verdict=judgement.verdict,
-            reason=judgement.reason,
-            small=judgement.small,
-            smallest_effect=smallest_effect,
-            detectable_effect=effect.smallest_detectable(rules.level),
-            fired_rows=fired_rows,
             changed_rows=sum(a.text != b.text for a, b in zip(baseline, treated, strict=True)),
             baseline_outputs=oddities(examples, baseline),
             treated_outputs=oddities(examples, treated),
@@ -80,29 +74,9 @@ class Gauge:
         treated, *drawn = (
             self._statistics(self.lab.outputs(self.sample, each)) for each in (arm, *draws.values())
         )
-        changes = np.array([score(each.sum(0)) for each in drawn]) - own.baseline
-        extremes = abs(changes) if self.expect == "two-sided" else own.sign * changes
-        as_extreme = int(np.sum(extremes >= own.sign * own.estimate))
-        # Doing less harm than the draws is not the claimed effect.
-        p = (1 + as_extreme) / (1 + len(draws)) if own.sign * own.estimate > 0 else 1.0
-        lead = replace(self._bootstrap(np.mean(drawn, axis=0), treated), p=p)
-        judgement = judge(lead, own.smallest_effect, level, fired=own.fired_rows > 0)
-        d = decimals(own.smallest_effect)
-        reason = (
-            f"The feature's change is {own.estimate:+.{d}f}. The draws run from "
-            f"{changes.min():+.{d}f} to {changes.max():+.{d}f}, and {as_extreme} of {len(draws)} "
-            f"go as far. Against their mean: {judgement.reason}"
-        )
-        return replace(
-            own,
-            **vars(lead),
-            detectable_effect=lead.smallest_detectable(level),
-            published=None,
-            studentized=None,
-            control=Control(
-                own.estimate, dict(zip(draws, changes.tolist(), strict=True)), as_extreme
-            ),
-        ).judged(Judgement(judgement.verdict, reason, judgement.small))
+        changes = [float(score(each.sum(0))) - own.baseline for each in drawn]
+        lead = self._bootstrap(np.mean(drawn, axis=0), treated)
+        return against_draws(own, lead, dict(zip(draws, changes, strict=True)), level)
 
     def _statistics(self, outputs: Sequence[Generation]) -> Array:
         metric = self.lab.metric(self.measure, self.sample.setting)

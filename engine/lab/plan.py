@@ -91,6 +91,12 @@ class Step:
 class Plan:
     steps: Sequence[Step]
     asks_for_discovery: bool = False
+    needs_entities: bool = False
+    """Their edits depend on the features found active, so each claim makes its own batches."""
+
+    @property
+    def needs_feature(self) -> bool:
+        return bool(self.steps) or self.asks_for_discovery
 
     @property
     def groups(self) -> set[Group]:

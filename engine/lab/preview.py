@@ -2,6 +2,7 @@
 
 from tabulate import tabulate
 
+from causalcheck.engine.data.pairs import read_pairs
 from causalcheck.engine.lab.downloads import ModelDownload, downloads
 from causalcheck.engine.lab.lab import Lab
 from causalcheck.engine.lab.plan import Condition, Each, Plan, Step
@@ -16,8 +17,10 @@ def preview(lab: Lab, plan: Plan) -> str:
     study = lab.study
     needed = downloads(study, plan, lab.store.folder)
     absent = [download for download in needed if not download.is_downloaded()]
-    has_model = ModelDownload(study.model) not in absent and _has_data(lab, study.settings[0])
-    has_feature = has_model and lab.feature_source.is_stored()
+    has_model = ModelDownload(study.model) not in absent
+    if plan.needs_feature:
+        has_model &= _has_data(lab, study.settings[0])
+    has_feature = plan.needs_feature and has_model and lab.feature_source.is_stored()
 
     conditions: dict[Sample, dict[Condition | Each, None]] = {}
     for step in plan.steps:
@@ -31,10 +34,13 @@ def preview(lab: Lab, plan: Plan) -> str:
     model = "must be downloaded" if ModelDownload(study.model) in absent else "on disk"
     if has_model:
         model += f"; {lab.runner.hardware.dtype_name} on {lab.runner.hardware.kind}"
-    lines = [
-        f"Model:     {study.model.name} ({model})",
-        f"Feature:   {lab.feature.name + ' (stored)' if has_feature else _feature_work(lab)}",
-    ]
+    lines = [f"Model:     {study.model.name} ({model})"]
+    if plan.needs_feature:
+        lines += [
+            f"Feature:   {lab.feature.name + ' (stored)' if has_feature else _feature_work(lab)}"
+        ]
+    if plan.needs_entities:
+        lines += [f"Entities:  {_entity_work(lab)}"]
     if plan.needs_discovery and (rule := study.discovery):
         state = "stored" if has_model and lab.discoverer.is_stored() else "to be run"
         lines.append(
@@ -99,6 +105,15 @@ def _expected_arms(lab: Lab, condition: Condition | Each, setting: str) -> int:
     if condition.group == "non_core_features":
         return study.non_core.most_features + len(lab.published.non_core(setting))
     return (study.recurrence.most_features or 0) + len(lab.published.recurrent())
+
+
+def _entity_work(lab: Lab) -> str:
+    rules, transcoders = lab.study.entities, lab.study.transcoders
+    assert rules is not None
+    assert transcoders is not None
+    pairs = (f"{len(read_pairs(rules.pairs, code).pairs)} in {code}" for code in rules.languages)
+    trained = f"{len(transcoders.layers)} transcoders, trained unless stored"
+    return f"pairs: {', '.join(pairs)}; {transcoders.source or trained}"
 
 
 def _feature_work(lab: Lab) -> str:

@@ -33,7 +33,9 @@ class Runner:
             self.hardware.dtype_name,
             self.hardware.kind,
             [version(name) for name in ("torch", "transformers", "tokenizers")],
-            source_digest("model/*.py", "features/direction.py", "features/edits.py"),
+            source_digest(
+                "model/*.py", "features/direction.py", "features/edits.py", "features/transcoder.py"
+            ),
         )
         self.generated_tokens = 0
 

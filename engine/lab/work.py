@@ -19,7 +19,14 @@ def prepare(lab: Lab, plan: Plan) -> None:
             lab.metric(measure, step.sample.setting)
         if study.feature is None or step.groups - {"random_directions"}:
             lab.check_held_out(step.sample)
-    _ = lab.published
+    if plan.needs_entities:
+        lab.entities.check()
+    if plan.needs_feature:
+        _find_features(lab, plan)
+
+
+def _find_features(lab: Lab, plan: Plan) -> None:
+    study, _ = lab.study, lab.published
     undiscovered = plan.needs_discovery and not lab.discoverer.is_stored()
     if undiscovered or not lab.feature_source.is_stored():
         # Finding features is slow, so find a prompt that is too long first.
@@ -27,9 +34,9 @@ def prepare(lab: Lab, plan: Plan) -> None:
         lab.runner.model.tokenizer.encode(
             prompts, study.prompts.chat, study.decoding.max_new_tokens
         )
-    _ = lab.chosen
+    lab.feature_source.get()
     if plan.needs_discovery:
-        _ = lab.discovery
+        lab.discoverer.get()
 
 
 def carry_out(lab: Lab, plan: Plan) -> None:

@@ -1,6 +1,6 @@
 """The share of outputs that are not in the target language."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 
 from lingua import Language, LanguageDetectorBuilder
@@ -13,6 +13,13 @@ from causalcheck.engine.study.examples import Example
 LANGUAGES = {language.iso_code_639_1.name.lower(): language for language in Language.all()}
 
 
+def lingua_languages(codes: Sequence[str]) -> list[Language]:
+    if unknown := [code for code in codes if code not in LANGUAGES]:
+        remedy = suggest(unknown[0], sorted(LANGUAGES))
+        raise CausalcheckError(f"lingua cannot identify the language '{unknown[0]}'. {remedy}")
+    return [LANGUAGES[code] for code in codes]
+
+
 class NonTranslation:
     """In percent. An output that is empty, or of no language, is a non-translation too."""
 
@@ -21,16 +28,14 @@ class NonTranslation:
     def __init__(self, candidates: Iterable[str]) -> None:
         """`candidates` are the languages that lingua may answer with."""
         self._codes = sorted(set(candidates))
-        if unknown := [code for code in self._codes if code not in LANGUAGES]:
-            remedy = suggest(unknown[0], sorted(LANGUAGES))
-            raise CausalcheckError(f"lingua cannot identify the language '{unknown[0]}'. {remedy}")
+        self._languages = lingua_languages(self._codes)
         self.signature = f"lingua {version('lingua-language-detector')}, {'|'.join(self._codes)}"
 
     def inputs(self, output: str, example: Example) -> Inputs:
         return one_line(output), example.target_language
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
-        detector = LanguageDetectorBuilder.from_languages(*map(LANGUAGES.__getitem__, self._codes))
+        detector = LanguageDetectorBuilder.from_languages(*self._languages)
         found = detector.build().detect_languages_in_parallel_of([text for text, _ in inputs])
         return [
             [100.0 * (language != LANGUAGES[target]), 1.0]

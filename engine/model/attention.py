@@ -76,6 +76,8 @@ class AttentionPlan:
     cache: dict[int, Tensor]  # by layer: [slots, key or value, kv heads, head width]
     written: Tensor  # [tokens]: the slot of each new token
     tiles: list[Tiles]
+    clean: Tensor | None = None
+    """For frozen attention, the token whose query and key each token borrows."""
 
 
 def shared_attention(
@@ -92,6 +94,8 @@ def shared_attention(
     **_: Any,
 ) -> tuple[Tensor, None]:
     """Transformers' attention interface, for tensors of [1, heads, tokens, head width]."""
+    if plan.clean is not None:
+        query, key = (tensor.detach()[:, :, plan.clean] for tensor in (query, key))
     cache = plan.cache[module.layer_idx]
     new = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
     cache.index_copy_(0, plan.written, new[: len(plan.written)])

@@ -1,7 +1,7 @@
 """The shared forward pass: rows of any prompt and arm, packed without padding."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,12 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from causalcheck.engine.features.edits import Edit
+from causalcheck.engine.features.direction import Site
+from causalcheck.engine.features.edits import AnyEdit, is_frozen
 from causalcheck.engine.model.attention import Indices
-from causalcheck.engine.model.editor import Editor, Phase
-from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.editor import Editor, Phase, Tokens
+from causalcheck.engine.model.network import MlpInput, Network
 from causalcheck.engine.model.queue import Queue, Row
 from causalcheck.engine.model.stage import Stage
+
+TWIN = -1
+"""The index of a clean row that is run only for frozen rows to borrow its attention."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Job:
 
     network: Network
     rows: Sequence[Row]
-    arms: Sequence[Sequence[Edit]]
+    arms: Sequence[Sequence[AnyEdit]]
     bos: int | None
     cache_bytes: int
 
@@ -34,6 +38,16 @@ class Output:
 
     states: Tensor
     place: Indices
+    mlp: MlpInput
+    unedited: Indices
+    """Each token's place before this layer's edits."""
+
+    def at(self, site: Site, tokens: Indices) -> Tensor:
+        """[tokens, width], in fp32."""
+        if site not in ("output", "mlp_output"):
+            return self.mlp.at(site, self.unedited[tokens])
+        states = self.states[torch.as_tensor(self.place[tokens])].float()
+        return states if site == "output" else states - self.at("mlp_residual", tokens)
 
 
 class Batch:
@@ -45,7 +59,8 @@ class Batch:
         self._job, self._read, self._new_tokens = job, read, new_tokens
         budget = job.cache_bytes // (network.slot_bytes * depth)
         self._queue = Queue(job.rows, job.arms, new_tokens, budget)
-        self._editor = Editor(job.arms, network.hardware.device)
+        self._editor = Editor(job.arms, network.hardware)
+        self._frozen = [is_frozen(arm) for arm in job.arms]
         given = max((len(row.prompt + row.continuation) for row in job.rows), default=0)
         ends = sorted({-1, *read, *(layer for layer in self._editor.layers if layer < depth)})
         self._stages = [
@@ -61,6 +76,7 @@ class Batch:
                 ("length", int),
                 ("fed", int),  # tokens that have been through the network
                 ("fired", int),  # positions at which an edit changed the state
+                ("clean", int),  # how many rows on lies the one whose attention it uses
                 ("tokens", int, (given + new_tokens,)),
             ],
         )
@@ -83,22 +99,32 @@ class Batch:
         phase = np.sign(position - rows["prompt_length"][row] + 1) + Phase.LAST_PROMPT_TOKEN
         phase[(position == 0) & (tokens == self._job.bos)] = Phase.BOS
 
+        starts = counts.cumsum() - counts
+        clean = (starts[np.arange(len(rows)) + rows["clean"]] - starts)[row] + np.arange(len(row))
+
         distinct, place = np.unique(tokens, return_inverse=True)
         states = network.embed(torch.as_tensor(distinct, device=network.hardware.device))
+        states.requires_grad_(torch.is_grad_enabled())
         fired, outputs = np.zeros(len(row), bool), {}
         for stage in self._stages:
             computed, shared = stage.share(row, position, place)
             inputs = states[torch.as_tensor(place[computed])]
-            states = stage.run(
-                inputs, row[computed], position[computed], phase[computed], generated[computed]
+            borrowed = shared[clean[computed]] if rows["clean"].any() else None
+            states, mlp = stage.run(
+                inputs,
+                row[computed],
+                position[computed],
+                phase[computed],
+                generated[computed],
+                borrowed,
             )
             layer = stage.layers[-1]
-            states, place, changed = self._editor.apply(
-                layer, states, shared, rows["arm"][row], phase
+            states, place = self._editor.apply(
+                layer, states, shared, mlp, Tokens(rows["arm"][row], position, phase)
             )
-            fired |= changed
+            fired |= place != shared
             if layer in self._read:
-                outputs[layer] = Output(states, place)
+                outputs[layer] = Output(states, place, mlp, shared)
         rows["fired"] += np.bincount(row[fired], minlength=len(rows))
         rows["fed"] = rows["length"]
         return outputs
@@ -115,13 +141,20 @@ class Batch:
                 stage.keep_rows(~finished)
 
     def _start(self, indices: list[int]) -> None:
-        started = np.zeros(len(indices), self.rows.dtype)
-        for place, index in enumerate(indices):
-            row = self._job.rows[index]
-            tokens = row.prompt + row.continuation
+        rows = [self._job.rows[index] for index in indices]
+        twins: dict[Row, int] = {}
+        clean = {
+            place: twins.setdefault(replace(row, arm=len(self._frozen)), len(rows) + len(twins))
+            for place, row in enumerate(rows)
+            if self._frozen[row.arm]
+        }
+        started = np.zeros(len(rows) + len(twins), self.rows.dtype)
+        for place, row in enumerate([*rows, *twins]):
+            index = indices[place] if place < len(rows) else TWIN
+            tokens, ahead = row.prompt + row.continuation, clean.get(place, place) - place
             # Padding repeats the first token, which the repetition penalty covers anyway.
-            started[place] = index, row.arm, len(row.prompt), len(tokens), 0, 0, tokens[0]
+            started[place] = index, row.arm, len(row.prompt), len(tokens), 0, 0, ahead, tokens[0]
             started["tokens"][place, : len(tokens)] = tokens
         self.rows = np.concatenate((self.rows, started))
         for stage in self._stages:
-            stage.add_rows(len(indices))
+            stage.add_rows(len(started))

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.edits import Arm, edits_of
+from causalcheck.engine.features.direction import Site
+from causalcheck.engine.features.edits import Arm, Edit, SetFeatures, edits_of, is_frozen
+from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.model import verbs
 from causalcheck.engine.model.batch import Job
 from causalcheck.engine.model.checkpoint import find_checkpoint
@@ -100,6 +102,11 @@ class Model:
                 f"max_new_tokens is {max_new_tokens} and repetition_penalty is "
                 f"{repetition_penalty}. Both must be above zero."
             )
+        if any(is_frozen(edits_of(arm)) for arm in arms):
+            raise CausalcheckError(
+                "Frozen attention needs a clean run of the same tokens, and generated ones have "
+                "none. Give SetFeatures frozen=False, or score a continuation."
+            )
         encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
         job = self._job([Row(encoded[prompt], arm) for arm, prompt in pairs], arms)
         for running, finished in verbs.decode(job, max_new_tokens, repetition_penalty, progress):
@@ -123,8 +130,26 @@ class Model:
         """
         encoded = self.tokenizer.encode_continued(prompts, continuations, chat, max_tokens)
         rows = [Row(prompt, arm, rest) for arm in range(len(arms)) for prompt, rest in encoded]
-        scores = verbs.log_probabilities(self._job(rows, arms), progress)
+        scores = [scored.log_probabilities for scored in self.score_rows(rows, arms, progress)]
         return _by_arm(_finite(scores), len(arms))
+
+    def score_rows(
+        self, rows: Sequence[Row], arms: Sequence[Arm], progress: str | None = None
+    ) -> list[verbs.Scored]:
+        """As `score`, for rows of tokens that each have their own arm."""
+        return verbs.score(self._job(rows, arms), progress)
+
+    @torch.inference_mode()
+    def next_token(self, states: Tensor) -> Tensor:
+        """From the states of `score_rows`, log-probabilities: [rows, vocabulary]."""
+        logits, finite = self.network.logits(states.to(self.network.hardware.device))
+        if not finite.all():
+            raise CausalcheckError(OVERFLOW)
+        return logits.log_softmax(-1)
+
+    def gradients(self, row: Row, layers: Sequence[int], arm: Arm) -> dict[int, Tensor]:
+        """Of a continuation's log-probability, by each layer's output: [tokens, width]."""
+        return verbs.gradients(self._job([row], [arm]), layers)
 
     def activations(
         self,
@@ -158,24 +183,44 @@ class Model:
         layers: Sequence[int],
         arms: Sequence[Arm] = (None,),
         progress: str | None = None,
+        sites: Sequence[Site] = ("output",),
     ) -> dict[int, list[Tensor]]:
         """As `activations`, for rows of tokens that each have their own arm and positions."""
         for layer in layers:
             self._check_layer(layer, "The activations")
         job = self._job(rows, arms)
-        read = verbs.residuals(job, layers, positions, progress) if layers else {}
+        read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
         return {layer: _finite(states) for layer, states in read.items()}
+
+    def check_fit(self, transcoders: Transcoders) -> None:
+        for layer, transcoder in transcoders.items():
+            self._check_feature(layer, transcoder.width, "A transcoder")
 
     def _job(self, rows: Sequence[Row], arms: Sequence[Arm]) -> Job:
         edits = [edits_of(arm) for arm in arms]
-        for feature in (edit.feature for arm in edits for edit in arm):
-            self._check_layer(feature.layer, f"'{feature.name}'")
-            if len(feature.read) != self.network.width:
+        for feature in (e.feature for arm in edits for e in arm if isinstance(e, Edit)):
+            self._check_feature(feature.layer, len(feature.read), f"'{feature.name}'")
+        sets = [[edit for edit in arm if isinstance(edit, SetFeatures)] for arm in edits]
+        if any(len(arm) > 1 for arm in sets):
+            raise CausalcheckError("An arm has two SetFeatures. List their features in one.")
+        for transcoders in {id(e.transcoders): e.transcoders for arm in sets for e in arm}.values():
+            self.check_fit(transcoders)
+        reach = [arm[0].features.position.max(initial=0) if arm else 0 for arm in sets]
+        for row in rows:
+            if reach[row.arm] >= len(row.prompt):
                 raise CausalcheckError(
-                    f"'{feature.name}' has width {len(feature.read)}, but the model's width is "
-                    f"{self.network.width}. Use a feature made for this model."
+                    f"A feature is set at position {reach[row.arm]} of a prompt of "
+                    f"{len(row.prompt)} tokens. Leave out the features that lie past its end."
                 )
         return Job(self.network, rows, edits, self.tokenizer.bos, self.cache_bytes)
+
+    def _check_feature(self, layer: int, width: int, name: str) -> None:
+        self._check_layer(layer, name)
+        if width != self.network.width:
+            raise CausalcheckError(
+                f"{name} has width {width}, but the model's width is {self.network.width}. "
+                "Use a feature made for this model."
+            )
 
     def _check_layer(self, layer: int, user: str) -> None:
         depth = self.network.depth

@@ -1,5 +1,6 @@
 """A Transformers model, taken apart so that any run of its layers can be called."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,33 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.model.attention import AttentionPlan, shared_attention
+from causalcheck.engine.features.direction import Site
+from causalcheck.engine.model.attention import AttentionPlan, Indices, shared_attention
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.padding import pad_rows
 
 ATTENTION = "causalcheck"
 # The other kinds change with the longest sequence in the batch.
 STATIC_ROPE_TYPES = {"default", "linear", "llama3", "yarn"}
+
+
+@dataclass(frozen=True)
+class MlpInput:
+    """The residual stream between a layer's attention and its MLP."""
+
+    residual: Tensor
+    norm: Any
+    epsilon: float
+
+    def at(self, site: Site, places: Indices) -> Tensor:
+        """The tokens at `places`, as a transcoder of that site reads them, in fp32."""
+        residual = self.residual[torch.as_tensor(places)]
+        if site == "mlp_input":
+            residual = self.norm(residual)
+        residual = residual.float()
+        if site == "mlp_normalized":
+            return residual * (residual.square().mean(-1, keepdim=True) + self.epsilon).rsqrt()
+        return residual
 
 
 class Network:
@@ -44,8 +65,10 @@ class Network:
         embedded: Tensor = self._decoder.embed_tokens(tokens)
         return embedded
 
-    def run(self, layers: range, hidden: Tensor, positions: Tensor, plan: AttentionPlan) -> Tensor:
-        """Passes packed tokens, [tokens, width], through `layers`."""
+    def run(
+        self, layers: range, hidden: Tensor, positions: Tensor, plan: AttentionPlan
+    ) -> tuple[Tensor, MlpInput]:
+        """Passes packed tokens, [tokens, width], through `layers`; keeps the last MLP's input."""
         count = len(hidden)
         hidden, positions = pad_rows(hidden)[None], pad_rows(positions[:, None]).T
         rotary = self._decoder.rotary_emb
@@ -53,17 +76,21 @@ class Network:
         by_type = isinstance(rotary.rope_type, dict)
         types = {i: (self._decoder.config.layer_types[i],) if by_type else () for i in layers}
         angles = {kind: rotary(hidden, positions, *kind) for kind in set(types.values())}
-        for index in layers:
-            layer = self._decoder.layers[index]
-            hidden = layer(hidden, position_embeddings=angles[types[index]], plan=plan)
-        return hidden[0, :count]
+        last, seen = self._decoder.layers[layers[-1]], []
+        # Gemma has a norm on each side of its attention and its MLP; the others have one before.
+        norm = getattr(last, "pre_feedforward_layernorm", last.post_attention_layernorm)
+        with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0])):
+            for index in layers:
+                layer = self._decoder.layers[index]
+                hidden = layer(hidden, position_embeddings=angles[types[index]], plan=plan)
+        return hidden[0, :count], MlpInput(seen[0], norm, self._decoder.config.rms_norm_eps)
 
     def logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The fp32 logits of the last layer's output, and for each token whether all are finite."""
         logits = self._head(self._decoder.norm(pad_rows(hidden)))[: len(hidden)]
         finite = logits.sum(-1, dtype=torch.float32).isfinite()  # before the cap hides infinities
         if self._logit_cap is not None:
-            logits = logits.div_(self._logit_cap).tanh_().mul_(self._logit_cap)
+            logits = logits.div_(self._logit_cap).tanh_() * self._logit_cap
         return logits.float(), finite
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from causalcheck.engine.features.edits import Edit
+from causalcheck.engine.features.edits import AnyEdit, is_frozen
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,13 @@ class Family:
     rows: list[int] = field(default_factory=list)
     first_step_tokens: int = 0
     slots: int = 0
+    twins: set[tuple[int, ...]] = field(default_factory=set)
+    """The continuations for which frozen rows need a clean run beside them."""
 
 
 class Queue:
     def __init__(
-        self, rows: Sequence[Row], arms: Sequence[Sequence[Edit]], new_tokens: int, budget: int
+        self, rows: Sequence[Row], arms: Sequence[Sequence[AnyEdit]], new_tokens: int, budget: int
     ) -> None:
         """`budget` counts cache slots. A row that needs more than that still runs, alone."""
         self._families = deque(_families(rows, arms, new_tokens, budget))
@@ -56,7 +58,7 @@ class Queue:
 
 
 def _families(
-    rows: Sequence[Row], arms: Sequence[Sequence[Edit]], new_tokens: int, budget: int
+    rows: Sequence[Row], arms: Sequence[Sequence[AnyEdit]], new_tokens: int, budget: int
 ) -> Iterator[Family]:
     edits_prompt = [any(edit.at == "all_positions" for edit in arm) for arm in arms]
     # Sorting puts prompts that start alike side by side, and in each the arms that share it first.
@@ -71,6 +73,9 @@ def _families(
                 family = Family()
             if not family.rows:
                 own = len(prompt) + len(row.continuation)
+            if is_frozen(arms[row.arm]) and row.continuation not in family.twins:
+                family.twins.add(row.continuation)
+                own += len(prompt) + len(row.continuation)
             family.rows.append(index)
             family.first_step_tokens += own
             family.slots += own + new_tokens

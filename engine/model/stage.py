@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, Indices, arrange
-from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.network import MlpInput, Network
+from causalcheck.engine.model.padding import pad_rows
 
 
 class Stage:
@@ -67,13 +68,17 @@ class Stage:
         position: Indices,
         phase: Indices,
         generated: NDArray[np.bool_],
-    ) -> Tensor:
-        """Computes the tokens that `share` chose."""
+        clean: Indices | None,
+    ) -> tuple[Tensor, MlpInput]:
+        """Computes the tokens that `share` chose. `clean` is as in `AttentionPlan`."""
         network, device = self._network, hidden.device
         most_keys = network.hardware.scratch_bytes // network.slot_bytes
         plan = AttentionPlan(
             self._cache,
             torch.as_tensor(self._slots[row, position], dtype=torch.long, device=device),
             list(arrange(row, position, phase, generated, self._slots, most_keys, device)),
+            None
+            if clean is None
+            else pad_rows(torch.as_tensor(clean, device=device)[:, None])[:, 0],
         )
         return network.run(self.layers, hidden, torch.as_tensor(position, device=device), plan)

@@ -73,6 +73,13 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
+    def vocabulary(self) -> list[str]:
+        """Each token's text. Special tokens have none, and part of a character is U+FFFD."""
+        tokens = [[token] for token in range(len(self._tokenizer))]
+        return list(
+            self._tokenizer.backend_tokenizer.decode_batch(tokens, skip_special_tokens=True)
+        )
+
     def _prompt_tokens(self, prompt: str, chat: bool, continuation: str = "") -> Tokens:
         text, special = self._rendered(prompt, chat)
         return self._tokens(text + continuation, special)

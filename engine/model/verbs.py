@@ -1,15 +1,16 @@
-"""The three uses of the shared forward pass, on tokens: decoding, scoring and reading."""
+"""The uses of the shared forward pass, on tokens: decoding, scoring and reading."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from causalcheck.engine.features.direction import Site
 from causalcheck.engine.model.attention import Indices
-from causalcheck.engine.model.batch import Batch, Job, Output
+from causalcheck.engine.model.batch import TWIN, Batch, Job, Output
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.progress import progress_bar
 
@@ -23,6 +24,13 @@ class Decoded:
     tokens: tuple[int, ...]
     fired: int
     stop: Stop
+
+
+@dataclass(frozen=True)
+class Scored:
+    log_probabilities: Tensor
+    state: Tensor
+    """The last layer's output at the last prompt token, from which the next token follows."""
 
 
 @torch.inference_mode()
@@ -67,54 +75,87 @@ def decode(
 
 
 @torch.inference_mode()
-def log_probabilities(job: Job, label: str | None) -> list[Tensor]:
-    """For each row, the log-probability of each token of its continuation; NaN on overflow."""
+def score(job: Job, label: str | None) -> list[Scored]:
+    """Each row's continuation, given its prompt."""
     network, last = job.network, job.network.depth - 1
-    results: dict[int, Tensor] = {}
-    for indices, spans, outputs in _single_pass(job, [last], label):
-        rows = [job.rows[index] for index in indices]
-        lengths = [len(row.continuation) for row in rows]
-        predicting = np.concatenate([s[-n - 1 : -1] for s, n in zip(spans, lengths, strict=True)])
-        targets = np.concatenate([row.continuation for row in rows])
-        distinct, which = np.unique(outputs[last].place[predicting], return_inverse=True)
-        values = torch.empty(len(targets))
-        for chunk, logits, finite in _logits(network, outputs[last].states, distinct):
-            here = np.flatnonzero(np.isin(which, chunk))
-            normalizer = logits.logsumexp(-1).where(finite, torch.nan)
-            token = torch.as_tensor(which[here] - chunk[0])
-            values[here] = (logits[token, torch.as_tensor(targets[here])] - normalizer[token]).cpu()
-        results.update(zip(indices, values.split(lengths), strict=True))
+    results: dict[int, Scored] = {}
+    for indices, spans, outputs in _single_pass(_without_last_token(job), [last], label):
+        rows, output = [job.rows[index] for index in indices], outputs[last]
+        pairs = list(zip(spans, rows, strict=True))
+        predicting = [span[len(row.prompt) - 1 :][: len(row.continuation)] for span, row in pairs]
+        targets = np.array([token for row in rows for token in row.continuation], int)
+        values = _log_probabilities(network, output, np.concatenate(predicting), targets)
+        ends = output.place[[span[len(row.prompt) - 1] for span, row in pairs]]
+        each = values.split(list(map(len, predicting)))
+        results.update(
+            zip(indices, map(Scored, each, output.states[torch.as_tensor(ends)].cpu()), strict=True)
+        )
     return [results[index] for index in range(len(job.rows))]
+
+
+@torch.enable_grad()
+def gradients(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
+    """For a job of one row: its continuation's log-probability, by each layer's output."""
+    [row], last = job.rows, job.network.depth - 1
+    [(_, [span], outputs)] = _single_pass(_without_last_token(job), {*layers, last}, None)
+    predicting, targets = span[len(row.prompt) - 1 :], np.array(row.continuation)
+    total = _log_probabilities(job.network, outputs[last], predicting, targets).sum()
+    found = torch.autograd.grad(total, [outputs[layer].states for layer in layers])
+    return {
+        layer: gradient[torch.as_tensor(outputs[layer].place[span])].float().cpu()
+        for layer, gradient in zip(layers, found, strict=True)
+    }
 
 
 @torch.inference_mode()
 def residuals(
-    job: Job, layers: Sequence[int], positions: Sequence[Sequence[int]], label: str | None
+    job: Job,
+    layers: Sequence[int],
+    positions: Sequence[Sequence[int]],
+    sites: Sequence[Site],
+    label: str | None,
 ) -> dict[int, list[Tensor]]:
-    """For each layer and row, the fp32 output at that row's `positions`."""
+    """For each layer and row, the fp32 states at that row's `positions`, the sites side by side."""
     results: dict[tuple[int, int], Tensor] = {}
     for indices, spans, outputs in _single_pass(job, layers, label):
+        wanted = [span[list(positions[i])] for i, span in zip(indices, spans, strict=True)]
         for layer, output in outputs.items():
-            for index, span in zip(indices, spans, strict=True):
-                place = torch.as_tensor(output.place[span[list(positions[index])]])
-                results[layer, index] = output.states[place].float().cpu()
+            states = torch.cat([output.at(site, np.concatenate(wanted)) for site in sites], -1)
+            by_row = states.cpu().split(list(map(len, wanted)))
+            results.update(zip(((layer, index) for index in indices), by_row, strict=True))
     return {layer: [results[layer, index] for index in range(len(job.rows))] for layer in layers}
 
 
+def _without_last_token(job: Job) -> Job:
+    """The last token of a continuation is predicted, and predicts nothing."""
+    return replace(job, rows=[replace(row, continuation=row.continuation[:-1]) for row in job.rows])
+
+
+def _log_probabilities(
+    network: Network, output: Output, tokens: Indices, targets: Indices
+) -> Tensor:
+    """Of each target, as the token beside it predicts it; NaN on overflow."""
+    distinct, which = np.unique(output.place[tokens], return_inverse=True)
+    values = torch.empty(len(targets))
+    for chunk, logits, finite in _logits(network, output.states, distinct) if len(tokens) else ():
+        here = np.flatnonzero(np.isin(which, chunk))
+        normalizer = logits.logsumexp(-1).where(finite, torch.nan)
+        token = torch.as_tensor(which[here] - chunk[0])
+        values[here] = (logits[token, torch.as_tensor(targets[here])] - normalizer[token]).cpu()
+    return values
+
+
 def _single_pass(
-    job: Job, layers: Sequence[int], label: str | None
+    job: Job, layers: Collection[int], label: str | None
 ) -> Iterator[tuple[list[int], list[Indices], dict[int, Output]]]:
     """Feeds each row once. Yields a step's rows, where their tokens lie, and the outputs."""
     batch = Batch(job, layers)
     with progress_bar(label, len(job.rows)) as bar:
         while batch.refill():
             ends = batch.rows["length"].cumsum()
-            yield (
-                batch.rows["index"].tolist(),
-                np.split(np.arange(ends[-1]), ends[:-1]),
-                batch.step(),
-            )
-            bar.update(len(ends))
+            indices = [index for index in batch.rows["index"].tolist() if index != TWIN]
+            yield indices, np.split(np.arange(ends[-1]), ends[:-1])[: len(indices)], batch.step()
+            bar.update(len(indices))
             batch.retire(np.ones(len(ends), bool))
 
 

@@ -1,10 +1,10 @@
 """An effect with its verdict and its evidence, as the report holds it."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from causalcheck.engine.stats.bootstrap import Effect
-from causalcheck.engine.stats.verdicts import FEWEST_CLUSTERS, Judgement, Verdict
+from causalcheck.engine.stats.verdicts import FEWEST_CLUSTERS, Judgement, Verdict, judge
 
 Agreement = Literal["consistent", "smaller", "larger", "opposite"]
 
@@ -73,15 +73,33 @@ class Finding(Effect):
     detectable_effect: float
     fired_rows: int
     changed_rows: int
-    baseline_outputs: Oddities
-    treated_outputs: Oddities
-    examples: list[Comparison]
+    baseline_outputs: Oddities | None = None
+    treated_outputs: Oddities | None = None
+    """None where nothing is generated."""
+    examples: list[Comparison] = field(default_factory=list)
     setting: str | None = None
     decides: bool = True
     """False if the claim weighs it together with others."""
     published: Published | None = None
     studentized: SecondTest | None = None
     control: Control | None = None
+
+    @classmethod
+    def of(
+        cls, effect: Effect, smallest_effect: float, level: float, fired_rows: int, **rest: Any
+    ) -> Self:
+        """Judges the effect."""
+        judgement = judge(effect, smallest_effect, level, fired=fired_rows > 0)
+        return cls(
+            **vars(effect),
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            small=judgement.small,
+            smallest_effect=smallest_effect,
+            detectable_effect=effect.smallest_detectable(level),
+            fired_rows=fired_rows,
+            **rest,
+        )
 
     @property
     def is_testable(self) -> bool:

@@ -18,9 +18,11 @@ def judge_at_least(
         return Judgement(findings[0].verdict, f"{findings[0].name}: {findings[0].reason}")
     significant = sum(finding.verdict == "supported" for finding in findings)
     tally = f"The effect is significant in {significant} of {count} {of}, uncorrected"
+    if small := sum(finding.verdict == "supported" and finding.small for finding in findings):
+        tally += f", but under the smallest effect of interest in {small} of them"
     published = [f.published.significant for f in findings if f.published]
     if len(published) == count and None not in published:
-        tally += f" (published: {published.count(True)})"
+        tally += f" (published as significant: {published.count(True)})"
     if not any(finding.is_testable for finding in findings):
         return findings[0].judgement
     return _partial_conjunctions(

@@ -1,7 +1,7 @@
 """From an effect to a verdict, with the sentence that explains it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,7 +32,7 @@ class Judgement:
 
 def decimals(smallest_effect: float) -> int:
     """Enough to show an effect of that size: some metrics run to 100, and some to 1."""
-    return 2 if smallest_effect >= 0.5 else 4
+    return 2 if smallest_effect >= 0.1 else 4
 
 
 def judge(
@@ -97,6 +97,12 @@ def conjunction(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict on a claim that needs all of its parts to hold."""
     order: list[Verdict] = ["error", "refuted", "inconclusive", "supported"]
     return min(verdicts, key=order.index)
+
+
+def all_of(parts: Sequence[Judgement]) -> Judgement:
+    """The conjunction, with the reasons of the parts that decide it."""
+    verdict = conjunction(part.verdict for part in parts)
+    return Judgement(verdict, " ".join(part.reason for part in parts if part.verdict == verdict))
 
 
 def _untestable(effect: Effect, fired: bool) -> Judgement | None:

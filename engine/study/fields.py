@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from string import Formatter
 from typing import Annotated, NamedTuple, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from causalcheck.engine.errors import suggest
 
@@ -61,3 +70,18 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Template = Annotated[str, AfterValidator(_template_with(["text", "source", "target"]))]
 TaskTemplate = Annotated[str, AfterValidator(_template_with(["text"]))]
 LayerTemplate = Annotated[str, AfterValidator(_template_with(["layer"]))]
+
+
+class Training(Section):
+    features: PositiveInt = 1024
+    k: PositiveInt = 16
+    samples: PositiveInt = 50_000
+    batch: PositiveInt = 256
+    learning_rate: PositiveFloat = 2e-3
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _k_fits(self) -> Self:
+        if self.k > self.features:
+            raise ValueError(f"k is {self.k}, so there must be at least that many features")
+        return self

@@ -19,6 +19,10 @@ Table = dict[str, Any]
 PATH_KEYS = [
     "data.path",
     "dictionaries.path",
+    "entities.graphs.*",
+    "entities.pairs",
+    "entities.source.pairs",
+    "entities.source.values",
     "feature.vectors",
     "metrics.comet_environment",
     "metrics.fasttext",
@@ -26,8 +30,16 @@ PATH_KEYS = [
     "selection.corpus",
     "tasks.ner.path",
     "tasks.summarization.path",
+    "transcoders.corpus",
+    "transcoders.path",
 ]
-PATH_OR_HUB_KEYS = ["dictionaries.sae", "feature.sae", "metrics.comet", "model.name"]
+PATH_OR_HUB_KEYS = [
+    "dictionaries.sae",
+    "feature.sae",
+    "metrics.comet",
+    "model.name",
+    "transcoders.source",
+]
 
 
 def load_study(study: str | Path = "smol", overrides: Sequence[str] = ()) -> Study:
@@ -97,11 +109,11 @@ def _anchor_paths(table: Table, base: Path) -> None:
         inner = table
         for name in sections:
             inner = inner[name] if isinstance(inner.get(name), dict) else {}
-        value = inner.get(key)
-        if isinstance(value, str) and value not in ("", "none"):
-            path = base / Path(value).expanduser()
-            if dotted in PATH_KEYS or path.is_dir():
-                inner[key] = str(path.resolve())
+        for name, value in inner.items():
+            if key in (name, "*") and isinstance(value, str) and value not in ("", "none"):
+                path = base / Path(value).expanduser()
+                if dotted in PATH_KEYS or path.is_dir():
+                    inner[name] = str(path.resolve())
 
 
 def _merged(base: Table, changes: Table) -> Table:

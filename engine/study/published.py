@@ -1,25 +1,17 @@
 """The effects that a paper reports."""
 
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator
 
-from causalcheck.engine.data.delimited import read_delimited
+from causalcheck.engine.data.records import Number, read_records
 from causalcheck.engine.errors import CausalcheckError
 
 FeatureId = tuple[int, int]
 """A layer, and an index in its dictionary."""
 
 
-def _as_typed(number: str) -> str:
-    """Papers print a true minus sign, and many locales a decimal comma. `1,234` stays refused."""
-    return re.sub(r"(?<=\b0),|,(?!\d{3}$)", ".", number.replace("−", "-"))
-
-
-Number = Annotated[float, BeforeValidator(_as_typed)]
 Name = Annotated[str, BeforeValidator(str.lower)]
 
 
@@ -39,7 +31,9 @@ class PublishedEffect(BaseModel, frozen=True, allow_inf_nan=False):
 class PublishedEffects:
     def __init__(self, path: Path | None) -> None:
         self._effects: dict[tuple[FeatureId, str, float, str], PublishedEffect] = {}
-        for effect, where in _read(path) if path else ():
+        for effect, where in (
+            read_records(path, PublishedEffect, "published effects") if path else ()
+        ):
             key = (effect.layer, effect.feature), effect.setting, effect.scale, effect.metric
             if self._effects.setdefault(key, effect) != effect:
                 raise CausalcheckError(f"{where} gives an effect a second value. Remove one.")
@@ -58,22 +52,3 @@ class PublishedEffects:
             e for e in self._effects.values() if (e.role, e.setting) == ("non_core", setting)
         )
         return sorted({(effect.layer, effect.feature) for effect in effects})
-
-
-def _read(path: Path) -> Iterator[tuple[PublishedEffect, str]]:
-    fields = PublishedEffect.model_fields
-    needed = [name for name, field in fields.items() if field.is_required()]
-    header, rows = read_delimited(
-        path,
-        lambda cells: {cell.lower() for cell in cells}.issuperset(needed),
-        f"names the columns of published effects. Start it with: {','.join(fields)}",
-    )
-    for line, cells in rows:
-        row = {name.lower(): cell for name, cell in zip(header, cells, strict=False) if cell}
-        try:
-            yield PublishedEffect.model_validate(row), f"{path}, line {line}"
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise CausalcheckError(
-                f"{path}, line {line} has a bad '{problem['loc'][0]}'. {problem['msg']}."
-            ) from None

@@ -19,6 +19,7 @@ from causalcheck.engine.study.claim_sections import (
     Tasks,
     Transfer,
 )
+from causalcheck.engine.study.entity_sections import EntitySection, TranscoderSection
 from causalcheck.engine.study.fields import (
     LayerTemplate,
     Names,
@@ -27,6 +28,7 @@ from causalcheck.engine.study.fields import (
     Share,
     SomeNames,
     Template,
+    Training,
 )
 
 FORMAT = 1
@@ -37,6 +39,8 @@ Resamples = Annotated[int, Field(gt=0, le=MOST_RESAMPLES)]
 
 class Scope(Section):
     settings: Names[str] | None = None
+    languages: Names[str] | None = None
+    """For claims about entities."""
     limit: PositiveInt | None = None
 
     @model_validator(mode="after")
@@ -92,17 +96,11 @@ class Data(Section):
     seed: int = 42
     variants: dict[str, str] = {}
 
-    @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
-        if self.path is None and not (self.hub and self.files):
-            raise ValueError("give the corpus as path, or a repository as hub with its files")
-        return self
-
 
 class Prompts(Section):
-    templates: dict[str, Annotated[list[Template], Field(min_length=1)]]
+    templates: dict[str, Annotated[list[Template], Field(min_length=1)]] = {}
     """By prompt language."""
-    names: dict[str, dict[str, str]]
+    names: dict[str, dict[str, str]] = {}
     """By prompt language, what it calls each language."""
     per_row: Literal["one", "all"] = "one"
     chat: bool = False
@@ -143,21 +141,6 @@ class Feature(Section):
     def is_in_dictionaries(self) -> bool:
         elsewhere = self.sae or self.sae_id or self.vectors
         return None not in (self.layer, self.index) and not elsewhere
-
-
-class Training(Section):
-    features: PositiveInt = 1024
-    k: PositiveInt = 16
-    samples: PositiveInt = 50_000
-    batch: PositiveInt = 256
-    learning_rate: PositiveFloat = 2e-3
-    seed: int = 0
-
-    @model_validator(mode="after")
-    def _k_fits(self) -> Self:
-        if self.k > self.features:
-            raise ValueError(f"k is {self.k}, so there must be at least that many features")
-        return self
 
 
 class Selection(Section):
@@ -237,13 +220,13 @@ class PublishedSection(Section):
 class Study(Section):
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     name: str
-    settings: SomeNames[str]
+    settings: Names[str] = []
     notes: dict[str, str] = {}
     """By setting, a caveat to show beside its verdicts."""
     claims: Claims
     model: ModelSection
-    data: Data
-    prompts: Prompts
+    data: Data = Data()
+    prompts: Prompts = Prompts()
     decoding: Decoding = Decoding()
     dictionaries: DictionarySection | None = None
     feature: Feature | None = None
@@ -259,6 +242,8 @@ class Study(Section):
     dose_response: DoseResponse = DoseResponse()
     controls: Controls = Controls()
     tasks: Tasks = Tasks()
+    entities: EntitySection | None = None
+    transcoders: TranscoderSection | None = None
 
     @property
     def task_settings(self) -> dict[str, Task]:
@@ -272,8 +257,28 @@ class Study(Section):
         kept = self.settings if scope.settings is None else scope.settings
         return [name for name in self.settings if name in kept], scope.limit
 
+    def languages_of(self, claim: str) -> list[str]:
+        """The study's languages that a claim about entities runs in."""
+        kept = self.claims.scope.get(claim, Scope()).languages
+        languages = self.entities.languages if self.entities else []
+        return [code for code in languages if kept is None or code in kept]
+
+    @model_validator(mode="after")
+    def _has_data(self) -> Self:
+        if not (self.settings or self.entities):
+            raise ValueError("'settings' is missing. Add it, or [entities]")
+        if self.settings and not (self.data.path or (self.data.hub and self.data.files)):
+            raise ValueError(
+                "in [data], give the corpus as path, or a repository as hub with its files"
+            )
+        if self.entities and not self.transcoders:
+            raise ValueError("[entities] needs [transcoders]")
+        return self
+
     @model_validator(mode="after")
     def _has_a_feature(self) -> Self:
+        if not self.settings:
+            return self
         if self.feature is not None:
             if self.feature.is_in_dictionaries and not (self.dictionaries or self.selection):
                 raise ValueError("feature.layer and feature.index need [dictionaries]")
@@ -306,7 +311,9 @@ class Study(Section):
     @model_validator(mode="after")
     def _claims_can_reach_the_level(self) -> Self:
         declared, level = self.claims.declared, self.statistics.level
-        if "random_ablation" in declared and 1 / (1 + self.controls.draws) >= level:
+        if (self.entities or "random_ablation" in declared) and 1 / (
+            1 + self.controls.draws
+        ) >= level:
             raise ValueError(
                 f"{self.controls.draws} control draws can never give p < {level:g}. "
                 f"Set controls.draws to at least {int(1 / level)}"

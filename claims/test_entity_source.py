@@ -1,0 +1,34 @@
+"""The source's own pairs give its published values, under its own protocol."""
+
+import pytest
+
+from causalcheck.engine import Source
+from causalcheck.fixtures import EntityTrial
+
+pytestmark = pytest.mark.claim("entity_source", over="source")
+
+
+def test_unedited_probabilities(trial: EntityTrial) -> None:
+    """The tracked token has the published probability on the known and the unknown prompts."""
+    assert trial.conclude(Source(trial.entities).judge(["known", "unknown"])).verdict == "supported"
+
+
+def test_steered_probabilities(trial: EntityTrial) -> None:
+    """It has the published probability at each dose, and with English features on Arabic."""
+    values = Source(trial.entities).judge(["boosted", "injected", "injected_at_last"])
+    assert trial.conclude(values).verdict == "supported"
+
+
+def test_ablations(trial: EntityTrial) -> None:
+    """Ablating an entity's own features, or the shared ones, has the published effect."""
+    values = Source(trial.entities).judge(
+        ["ablated", "random_drop", "shared_drop", "shared_random_drop"]
+    )
+    assert trial.conclude(values).verdict == "supported"
+
+
+def test_feature_counts(trial: EntityTrial) -> None:
+    """The prompts have the published numbers of active, own and shared features."""
+    of_pairs = ["known_features", "unknown_features", "own_features", "dropped_features"]
+    values = Source(trial.entities).judge([*of_pairs, "shared_features", "shared_in_layer"])
+    assert trial.conclude(values).verdict == "supported"

@@ -1,0 +1,1 @@
+"""The entity study: known entities, their unknown twins, and edits of transcoder features."""

@@ -1,0 +1,88 @@
+"""A study's transcoders: the published ones that it names, or small ones trained once."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from pydantic import TypeAdapter
+
+from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.transcoder import Transcoders
+from causalcheck.engine.features.transcoder_source import TranscoderSource
+from causalcheck.engine.features.transcoder_training import train_transcoder
+from causalcheck.engine.lab.choice import TrainedDictionary
+from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.model.queue import Row
+from causalcheck.engine.progress import progress_bar
+from causalcheck.engine.study.entity_sections import TranscoderSection
+
+QUALITY = TypeAdapter(list[TrainedDictionary])
+HELD_OUT_ONE_IN = 10
+
+
+@dataclass(frozen=True)
+class Loaded:
+    transcoders: Transcoders
+    key: str
+    trained: Sequence[TrainedDictionary] = ()
+    """How well each reconstructs texts that were held out of its training."""
+
+
+def published(runner: Runner, source: TranscoderSource) -> Loaded:
+    transcoders = source.load()
+    files = [runner.store.file_digest(file) for file in source.local_files()]
+    name = files or [source.source, source.ids, version("sae-lens")]
+    return Loaded(transcoders, digest(name, source_digest("features/*.py")))
+
+
+def trained(runner: Runner, rule: TranscoderSection, texts: Sequence[str]) -> Loaded:
+    if len(texts) < 2 * HELD_OUT_ONE_IN:
+        raise CausalcheckError(
+            f"There are {len(texts)} texts to train transcoders on. Set transcoders.corpus, or "
+            "raise entities.discovery_pairs."
+        )
+    key = digest(
+        [runner.identity, texts, rule.layers, rule.training.model_dump(), version("sae-lens")],
+        source_digest("features/transcoder*.py", "entities/dictionaries.py"),
+    )
+    folder = runner.store.folder / "dictionaries" / key[:16]
+    with runner.store.exclusive([key]):
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                _train(runner, rule, texts, Path(scratch, "all"))
+                Path(scratch, "all").rename(folder)  # so that half a set is never found
+    transcoders = Transcoders.load(folder, [f"layer_{layer}" for layer in rule.layers])
+    return Loaded(transcoders, key, QUALITY.validate_json((folder / "quality.json").read_bytes()))
+
+
+def _train(runner: Runner, rule: TranscoderSection, texts: Sequence[str], folder: Path) -> None:
+    encoded = runner.model.tokenizer.encode(sorted(texts, key=digest), chat=False)
+    states = runner.model.read(
+        [Row(tokens, 0) for tokens in encoded],
+        [range(1, len(tokens)) for tokens in encoded],
+        rule.layers,
+        progress=runner.label("Reading the transcoders' training texts"),
+        sites=["mlp_normalized", "mlp_output"],
+    )
+    held_out, quality = len(encoded) // HELD_OUT_ONE_IN, []
+    with progress_bar(runner.label("Training transcoders"), len(states)) as bar:
+        for layer in rule.layers:
+            by_text, name = states.pop(layer), f"layer_{layer}"
+            training = torch.cat(by_text[held_out:])
+            train_transcoder(*training.chunk(2, dim=1), layer, rule.training, folder / name)
+            transcoder = Transcoders.load(folder, [name])[layer]
+            inputs, outputs = torch.cat(by_text[:held_out]).chunk(2, dim=1)
+            active, bias = transcoder.encode(inputs), training.chunk(2, dim=1)[1].mean(0)
+            error = (active @ transcoder.W_dec + bias - outputs).square().sum()
+            explained = float(1 - error / (outputs - outputs.mean(0)).square().sum())
+            count = float((active > 0).sum() / len(active))
+            quality.append(
+                TrainedDictionary(layer, len(transcoder), len(training), explained, count)
+            )
+            bar.update()
+    (folder / "quality.json").write_bytes(QUALITY.dump_json(quality))

@@ -1,0 +1,60 @@
+"""A graph's features as a set to test: ablated on its prompt, against disjoint draws."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from causalcheck.engine.data.graph import read_graph
+from causalcheck.engine.entities.case import Probe, equal_sized
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.stats.verdicts import Judgement, Table
+
+if TYPE_CHECKING:
+    from causalcheck.engine.lab.lab import Lab
+
+FEWEST_ACTIVE = 0.9
+
+
+def judge_graph(lab: Lab, path: Path) -> Judgement:
+    """Judges the claim that its features matter more to its target than other active ones."""
+    graph, entities, controls = read_graph(path), lab.entities, lab.study.controls
+    [prompt] = lab.runner.model.tokenizer.encode([graph.prompt], chat=False)
+    [active] = entities.active([prompt])
+    found = len(graph.features) - len(graph.features - active)
+    if len(prompt) != graph.prompt_tokens or found < FEWEST_ACTIVE * len(graph.features):
+        raise CausalcheckError(
+            f"{path} does not fit this study: its prompt has {graph.prompt_tokens} tokens and here "
+            f"{len(prompt)}, and {found} of its {len(graph.features)} features are active here. "
+            "Use the model and the transcoders that made it."
+        )
+    random = np.random.default_rng(controls.seed)
+    target, pool = equal_sized(graph.features, active, random)
+    ablated = [target, *(pool.sample(len(target), random) for _ in range(controls.draws))]
+    edits = [target[np.zeros(len(target), bool)], *(features.scaled(0) for features in ablated)]
+    probes = [Probe(prompt, (graph.target,), features) for features in edits]
+    unedited, *outcomes = entities.outcomes(probes, entities.rules.languages[0], path.name)
+    drop, *drawn = (unedited.tracked - outcome.tracked for outcome in outcomes)
+
+    counts = [
+        *graph.nodes.items(),
+        ("excitatory edges", graph.excitatory_edges),
+        ("inhibitory edges", graph.inhibitory_edges),
+    ]
+    table = Table(
+        f"{path.name}: {graph.prompt}", ["part", "count"], [[k, f"{n:,}"] for k, n in counts]
+    )
+    p = (1 + sum(other >= drop for other in drawn)) / (1 + len(drawn)) if drop > 0 else 1.0
+    reason = (
+        f"Ablating {len(target):,} of the graph's {len(graph.features):,} features takes "
+        f"{drop:.1f} points from {unedited.tracked:.1f}%; as many others take "
+        f"{np.mean(drawn):.1f} on average (p = {p:.2g})."
+    )
+    if p < lab.study.statistics.level:
+        return Judgement("supported", reason, tables=(table,))
+    small = (
+        len(target) > 0 and drop - np.mean(drawn) < entities.rules.smallest_effect.answer_percent
+    )
+    return Judgement("refuted" if small else "inconclusive", reason, tables=(table,))

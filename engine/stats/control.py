@@ -1,0 +1,36 @@
+"""An effect among those of a control's draws."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from causalcheck.engine.stats.bootstrap import Effect
+from causalcheck.engine.stats.finding import Control, Finding
+from causalcheck.engine.stats.verdicts import Judgement, decimals, judge
+
+
+def against_draws(
+    own: Finding, lead: Effect, changes: Mapping[str, float], level: float
+) -> Finding:
+    """`own` and `changes` are from the unedited model, and `lead` from the mean draw."""
+    size = own.sign * own.estimate
+    sizes = [abs(c) if own.alternative == "two-sided" else own.sign * c for c in changes.values()]
+    as_extreme = sum(other >= size for other in sizes)
+    # Doing less harm than the draws is not the claimed effect.
+    lead = replace(lead, p=(1 + as_extreme) / (1 + len(changes)) if size > 0 else 1.0)
+    judgement, d = (
+        judge(lead, own.smallest_effect, level, own.fired_rows > 0),
+        decimals(own.smallest_effect),
+    )
+    reason = (
+        f"The edit's change is {own.estimate:+.{d}f}. The draws run from "
+        f"{min(changes.values()):+.{d}f} to {max(changes.values()):+.{d}f}, and {as_extreme} of "
+        f"{len(changes)} go as far. Against their mean: {judgement.reason}"
+    )
+    return replace(
+        own,
+        **vars(lead),
+        detectable_effect=lead.smallest_detectable(level),
+        published=None,
+        studentized=None,
+        control=Control(own.estimate, dict(changes), as_extreme),
+    ).judged(Judgement(judgement.verdict, reason, judgement.small))

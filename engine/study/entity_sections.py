@@ -1,0 +1,73 @@
+"""The sections of a study about entities. docs/entities.md describes them."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from causalcheck.engine.study.fields import Names, Section, Share, SomeNames, Training
+
+IDENTIFIED = "en ar fr de es pt it nl pl ro ru zh ja ko tr id vi hi he"
+
+
+class TranscoderSection(Section):
+    source: str | None = None
+    ids: Names[str] = []
+    path: Path | None = None
+    layers: Names[NonNegativeInt] = []
+    """Without a source, small transcoders are trained for these."""
+    corpus: Path | None = None
+    corpus_rows: PositiveInt | None = None
+    training: Training = Training()
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not (self.source or self.layers):
+            raise ValueError("give the transcoders' source, or the layers to train some for")
+        return self
+
+
+class EntityEffects(Section):
+    answer: PositiveFloat = 0.2
+    answer_percent: PositiveFloat = 5.0
+    leaked: PositiveFloat = 1.0
+    features_per_token: PositiveFloat = 5.0
+    features: PositiveFloat = 50.0
+    working_doses: PositiveFloat = 0.5
+
+
+class EntitySource(Section):
+    pairs: Path
+    values: Path
+    shared_among: Names[str] = []
+
+
+class EntitySection(Section):
+    pairs: Path
+    languages: SomeNames[str]
+    """The others are compared with the first."""
+    discovery_pairs: NonNegativeInt = 0
+    limit: PositiveInt | None = None
+    seed: NonNegativeInt = 42
+    prefix: str = ""
+    knows: Share = 0.05
+    frozen: bool = True
+    dose: PositiveFloat = 2.0
+    steers: SomeNames[PositiveFloat] = [1.0, 2.0]
+    leaks: SomeNames[PositiveFloat] = [3.0, 5.0, 10.0]
+    destroys: SomeNames[PositiveFloat] = [5.0, 10.0]
+    control_dose: PositiveFloat = 5.0
+    position_dose: PositiveFloat = 5.0
+    collapse_kl: PositiveFloat = 3.0
+    collapse_entropy: PositiveFloat = 2.0
+    shared_in: Share = 0.25
+    shared_layers: SomeNames[NonNegativeInt] = [4, 5, 6, 7, 8, 9, 10]
+    top_features: PositiveInt = 32
+    identify: Names[str] = IDENTIFIED.split()
+    graphs: dict[str, Path] = {}
+    smallest_effect: EntityEffects = EntityEffects()
+    source: EntitySource | None = None
+
+    @property
+    def doses(self) -> list[float]:
+        return sorted({self.dose, *self.steers, *self.leaks, *self.destroys})

@@ -1,0 +1,206 @@
+"""The claims about entities, through pytest: on a planted circuit, and on a small Gemma 2."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from causalcheck.engine import Lab, load_study
+from causalcheck.engine.entities.lab import EntityLab
+
+import gemma
+import planted_entities
+
+STORED = Path(__file__).parent / "stored" / "circuit-tracer"
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return planted_entities.save_study(tmp_path_factory.mktemp("entities"))
+
+
+@pytest.fixture
+def entities(run, study):
+    def entities(selection, transcoders="leaky", *arguments, **keys):
+        source = study.with_name(transcoders)
+        return run("-k", selection, *arguments, study=study, transcoders__source=source, **keys)
+
+    return entities
+
+
+@pytest.mark.parametrize(
+    ("transcoders", "verdict"), [("circuit", "supported"), ("inert", "refuted")]
+)
+def test_a_planted_circuit_is_sufficient_and_necessary_and_an_inert_set_is_neither(
+    entities, transcoders, verdict
+):
+    result = entities("(induce or beat_the_disjoint or sparse) and [en]", transcoders)
+    assert result.verdicts == [verdict] * 3
+    assert "In en, the model knows 24 of 24 facts." in result.claim("induce")["reason"]
+    negative = entities("own_features_do_no_more and [en]", transcoders)
+    assert negative.verdicts == ["refuted" if verdict == "supported" else "supported"]
+
+
+@pytest.mark.parametrize(
+    ("transcoders", "verdict"), [("leaky", "supported"), ("circuit", "refuted")]
+)
+def test_planted_leakage_is_detected_and_its_absence_is_not(entities, transcoders, verdict):
+    result = entities("leakage and [en]", transcoders)
+    assert result.verdicts == [verdict] * 2
+    [table] = result.claim("large_doses")["tables"]
+    last = dict(zip(table["columns"], table["rows"][-1], strict=True))
+    expected = 50 if verdict == "supported" else 0
+    leaked = float(last["other script"]), float(last["other language"])
+    assert leaked == pytest.approx((expected, expected), abs=0.5)
+    assert verdict == "refuted" or "gegen (de) 50.00" in last["most leaked tokens"]
+
+
+def test_calibration_and_the_working_range(entities):
+    [claim] = entities("small_doses and [en]").report["claims"]
+    assert claim["verdict"] == "supported"
+    assert {row[1] for row in claim["tables"][0]["rows"]} == {"×1, ×2"}
+    assert entities("small_doses and [en]", "circuit").verdicts == ["refuted"]  # nothing destroys
+
+
+def test_the_report_says_when_the_conclusion_depends_on_the_protocol(entities):
+    result = entities("induce", "circuit")
+    english, french = (claim["reason"] for claim in result.report["claims"])
+    assert result.verdicts == ["supported"] * 2
+    assert "gives the same verdict" in english
+    assert (
+        "depends on the protocol: by the published one (by index, no rival), it is inconclusive"
+        in french
+    )
+    assert "<mark>depends on the protocol" in (result.folder / "report.html").read_text("utf-8")
+
+
+def test_facts_that_the_model_does_not_know_are_counted_and_shown(entities, study, tmp_path):
+    text = study.with_name("pairs.csv").read_text("utf-8")
+    (tmp_path / "pairs.csv").write_text(text.replace("Personne,Paris", "Personne,Rome", 6), "utf-8")
+    keys = {"entities__pairs": "pairs.csv", "entities__discovery_pairs": 0}
+    result = entities("(get_their or confidence) and [fr]", "circuit", **keys)
+    claim = result.claim("get_their")
+    assert "In fr, the model knows 26 of 32 facts." in claim["reason"]
+    assert Counter(row[3] for row in claim["tables"][0]["rows"]) == {"yes": 26, "no": 6}
+    assert "prefers a wrong answer for 6 pairs" in result.claim("confidence")["reason"]
+    nothing = entities("induce and [en]", entities__knows=1)
+    assert (nothing.verdicts, nothing.status) == (["inconclusive"], 0)
+    assert "knows 0 of 24" in nothing.output
+
+
+def test_steering_follows_what_the_model_believes(entities, study, tmp_path):
+    text = study.with_name("pairs.csv").read_text("utf-8")
+    cities = planted_entities.CITIES
+    for city, wrong in zip(cities, cities[1:] + cities[:1], strict=True):
+        text = text.replace(f"Nobody,{city}", f"No one,{wrong}")
+    (tmp_path / "pairs.csv").write_text(text, "utf-8")
+    keys = {"entities__pairs": "pairs.csv"}
+    assert entities("confidence and [en]", "circuit", **keys).verdicts == ["supported"]
+    assert entities("confidence and [en]", "inert", **keys).verdicts == ["refuted"]
+
+
+def test_results_do_not_depend_on_the_selection_the_store_or_the_workers(entities, monkeypatch):
+    everything = entities("test_").report["claims"]
+    assert "error" not in [claim["verdict"] for claim in everything]
+    assert (
+        entities("test_", "leaky", "-n2", "--claims-cache=two", fresh_process=True).report["claims"]
+        == everything
+    )
+    alone = entities("sparse or narrower", "leaky", "--claims-cache=other").report["claims"]
+    assert all(claim in everything for claim in alone)
+    monkeypatch.setattr("causalcheck.engine.model.batch.Batch.step", None)
+    assert entities("test_").report["claims"] == everything
+
+
+def test_a_graph_is_tested_as_a_feature_set(run, study, tmp_path):
+    keys = {"model__name": STORED / "model", "entities__graphs__jordan": STORED / "graph.json"}
+    keys |= {"study": study, "transcoders__source": STORED / "transcoders"}
+    [claim] = run("-k", "graph", **keys).report["claims"]
+    counts = dict(claim["tables"][0]["rows"])
+    assert (claim["setting"], counts["logit"], int(counts["inhibitory edges"]) > 0) == (
+        "jordan",
+        "1",
+        True,
+    )
+    assert f"of the graph's {counts['cross layer transcoder']} features" in claim["reason"]
+
+    other = shutil.copytree(STORED / "transcoders", tmp_path / "other")
+    shutil.copy(other / "layer_3.safetensors", other / "layer_0.safetensors")
+    result = run("-k", "graph", **keys | {"transcoders__source": other})
+    assert (result.verdicts, "does not fit this study" in result.output) == (["error"], True)
+
+
+def test_transcoders_are_trained_once_and_never_on_an_evaluation_pair(
+    folder_of, tmp_path, monkeypatch
+):
+    keys = [
+        f"model.name={folder_of('llama')}",
+        "transcoders.layers=0,2",
+        "transcoders.corpus_rows=8",
+    ]
+    study = load_study("smol", [*keys, "transcoders.training={features=32, k=4, samples=20000}"])
+    lab = Lab(study, tmp_path).entities
+    tokenizer, seen = lab._runner.model.tokenizer, []
+    encode = tokenizer.encode
+    monkeypatch.setattr(
+        tokenizer, "encode", lambda texts, chat: seen.extend(texts) or encode(texts, chat)
+    )
+    quality = lab.loaded.trained
+    for language in study.entities.languages:
+        used = [
+            [
+                p.before + p.unknown + p.after in "".join(seen)
+                for p in lab.pairs(language, discovery=d)
+            ]
+            for d in (True, False)
+        ]
+        assert used == [[True] * 36, [False] * 72]
+    assert all(
+        0.1 < each.variance_explained < 1 and 3 < each.active_features < 5 for each in quality
+    )
+    monkeypatch.setattr("causalcheck.engine.entities.dictionaries._train", None)
+    assert EntityLab(lab._runner).loaded.trained == quality
+
+
+def test_gemma2_entities_runs_end_to_end_in_both_formats(run, tmp_path):
+    study = load_study("gemma2-entities")
+    texts = study.entities.pairs.read_text("utf-8").split("\n")
+    model = gemma.save_model(tmp_path / "model", "gemma2", 26, texts)
+    (tmp_path / "set").mkdir()
+    shutil.copy(STORED / "transcoders/config.yaml", tmp_path / "set")
+    for layer, id_ in enumerate(study.transcoders.ids):
+        weights = gemma.sae_weights(layer, [])
+        weights["b_enc"][:48] = 0.4  # so that each fires on some tokens
+        (tmp_path / "scope" / id_).mkdir(parents=True)
+        np.savez(tmp_path / "scope" / id_ / "params.npz", **weights)
+        weights["W_enc"] = np.ascontiguousarray(weights["W_enc"].T)
+        weights["activation_function.threshold"] = weights.pop("threshold")
+        safetensors.numpy.save_file(weights, tmp_path / f"set/layer_{layer}.safetensors")
+    # A random model knows nothing, so every fact counts as known.
+    keys = {"study": "gemma2-entities", "model__name": model, "entities__knows": 0}
+    keys |= {"entities__limit": 3, "entities__discovery_pairs": 4}
+
+    assert (
+        "transcoders gemma-scope-2b-pt-transcoders (26 layers)"
+        in run("--claims-plan", **keys).output
+    )
+    result = run(transcoders__path=tmp_path / "scope", **keys)
+    claims = result.report["claims"]
+    assert "error" not in result.verdicts, result.output
+    assert {claim["claim"] for claim in claims} == set(study.claims.declared)
+    assert (len(claims), result.status) == (44, 1)  # random weights miss the published values
+    source = [
+        row for c in claims if c["claim"] == "entity_source" for row in c["tables"][0]["rows"]
+    ]
+    assert len(source) == len(study.entities.source.values.read_text().strip().split("\n")) - 1
+    assert ["Michael Jordan", "boosted (2)", "12.5", "outside 2"] in [
+        [*r[:2], *r[3:5]] for r in source
+    ]
+
+    other = run("-k", "source", transcoders__source=tmp_path / "set", transcoders__ids="[]", **keys)
+    assert other.report["claims"] == [
+        claim for claim in claims if claim["claim"] == "entity_source"
+    ]
