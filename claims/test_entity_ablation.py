@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from causalcheck.claims.entity_conditions import ablated, disjoint, known, overlapping
-from causalcheck.engine import judge_equivalence
+from causalcheck.engine import judge_no_lead
 from causalcheck.fixtures import EntityTrial
 
 if TYPE_CHECKING:
@@ -41,6 +41,6 @@ def test_own_features_beat_the_disjoint_control(trial: EntityTrial) -> None:
 def test_own_features_do_no_more_than_random_ones(trial: EntityTrial) -> None:
     """As the source finds, ablating them does the same as ablating as many others."""
     findings = both_controls(trial)
-    sound, published = (judge_equivalence(f, f.smallest_effect, f.fired_rows > 0) for f in findings)
+    sound, published = map(judge_no_lead, findings)
     trial.beside(effect := trial.decide(findings[0], sound), published, "overlapping draws")
     assert effect.verdict == "supported"

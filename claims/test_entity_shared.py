@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from causalcheck.claims.entity_conditions import ablated, disjoint, known
-from causalcheck.engine import Shared, judge_concentration, judge_equivalence
+from causalcheck.engine import Shared, judge_concentration, judge_no_lead
 from causalcheck.fixtures import EntityTrial
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def test_shared_features_do_no_more_than_random_ones(trial: EntityTrial) -> None
 
     edit = ablated("shared features", target)
     lead = trial.control(edit, disjoint(target), known, cases, "answer_percent", "less")
-    effect = trial.decide(lead, judge_equivalence(lead, lead.smallest_effect, lead.fired_rows > 0))
+    effect = trial.decide(lead, judge_no_lead(lead))
     assert effect.verdict == "supported"
 
 

@@ -28,7 +28,14 @@ def test_ablations(trial: EntityTrial) -> None:
 
 
 def test_feature_counts(trial: EntityTrial) -> None:
-    """The prompts have the published numbers of active, own and shared features."""
-    of_pairs = ["known_features", "unknown_features", "own_features", "dropped_features"]
-    values = Source(trial.entities).judge([*of_pairs, "shared_features", "shared_in_layer"])
+    """The prompts have the published numbers of active features, and of their own."""
+    values = Source(trial.entities).judge(
+        ["known_features", "unknown_features", "own_features", "dropped_features"]
+    )
+    assert trial.conclude(values).verdict == "supported"
+
+
+def test_shared_feature_counts(trial: EntityTrial) -> None:
+    """The known entities share the published number of features, in the published layer."""
+    values = Source(trial.entities).judge(["shared_features", "shared_in_layer"])
     assert trial.conclude(values).verdict == "supported"

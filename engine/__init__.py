@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.stats.bootstrap import Effect as Effect
     from causalcheck.engine.stats.bootstrap import paired_bootstrap as paired_bootstrap
     from causalcheck.engine.stats.bootstrap import percentile_p as percentile_p
+    from causalcheck.engine.stats.control import judge_no_lead as judge_no_lead
     from causalcheck.engine.stats.finding import Finding as Finding
     from causalcheck.engine.stats.multiplicity import holm as holm
     from causalcheck.engine.stats.multiplicity import partial_conjunction as partial_conjunction
@@ -103,6 +104,7 @@ _MODULES = {
     "judge_concentration": "entities.shared",
     "judge_equivalence": "stats.verdicts",
     "judge_graph": "entities.graph_control",
+    "judge_no_lead": "stats.control",
     "judge_overlap": "discovery.verdicts",
     "judge_plateau": "stats.pooled",
     "judge_rediscovery": "discovery.verdicts",

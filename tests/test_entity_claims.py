@@ -191,7 +191,7 @@ def test_gemma2_entities_runs_end_to_end_in_both_formats(run, tmp_path):
     claims = result.report["claims"]
     assert "error" not in result.verdicts, result.output
     assert {claim["claim"] for claim in claims} == set(study.claims.declared)
-    assert (len(claims), result.status) == (44, 1)  # random weights miss the published values
+    assert (len(claims), result.status) == (45, 1)  # random weights miss the published values
     source = [
         row for c in claims if c["claim"] == "entity_source" for row in c["tables"][0]["rows"]
     ]

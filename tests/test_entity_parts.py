@@ -143,6 +143,7 @@ def test_a_disjoint_control_is_disjoint_and_has_room_to_vary(size):
             "يلعب رياضة كرة القدم في دبي و X",
             {"own": [" كرة", "ا"], "other script": [" contra", " a"]},
         ),
+        ("am", "ሰላም", {"own": ["ሰላምታ"], "other script": [" gegen"]}),
         ("ja", "東京はどこですか", {"own": ["です", "コーヒー"], "other script": [" the"]}),
     ],
 )

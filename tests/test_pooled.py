@@ -11,12 +11,14 @@ from causalcheck.engine import (
     judge,
     judge_agreement,
     judge_at_least,
+    judge_no_lead,
     judge_plateau,
     judge_sole_switch,
     paired_bootstrap,
     partial_conjunction,
     percentile_p,
 )
+from causalcheck.engine.stats.control import against_draws
 from causalcheck.engine.stats.finding import Finding, Oddities, compare
 
 NOISE = scipy.stats.norm.ppf((np.arange(100) + 0.5) / 100)
@@ -133,3 +135,11 @@ def test_one_switch_alone(own, other, verdict):
 )
 def test_a_measured_effect_is_set_against_the_published_one(measured, published, agreement):
     assert compare(finding(measured), published) == agreement
+
+
+def test_draws_that_leave_nothing_do_not_excuse_a_difference_from_them():
+    """The margin is set against the unedited score, 50, not against the mean draw's."""
+    own = finding(-20, expect="less")
+    lead = paired_bootstrap(np.full(100, 1), 30 + NOISE, None, "less", 2000)
+    ranked = against_draws(own, lead, {"a draw": -49.0}, 0.05)
+    assert (ranked.baseline, judge_no_lead(ranked).verdict) == (1, "refuted")

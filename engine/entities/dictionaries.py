@@ -35,7 +35,7 @@ class Loaded:
 def published(runner: Runner, source: TranscoderSource) -> Loaded:
     transcoders = source.load()
     files = [runner.store.file_digest(file) for file in source.local_files()]
-    name = files or [source.source, source.ids, version("sae-lens")]
+    name = files or [source.source, *source.ids, version("sae-lens")]
     return Loaded(transcoders, digest(name, source_digest("features/*.py")))
 
 
@@ -73,11 +73,11 @@ def _train(runner: Runner, rule: TranscoderSection, texts: Sequence[str], folder
     with progress_bar(runner.label("Training transcoders"), len(states)) as bar:
         for layer in rule.layers:
             by_text, name = states.pop(layer), f"layer_{layer}"
-            training = torch.cat(by_text[held_out:])
-            train_transcoder(*training.chunk(2, dim=1), layer, rule.training, folder / name)
+            training, targets = torch.cat(by_text[held_out:]).chunk(2, dim=1)
+            train_transcoder(training, targets, layer, rule.training, folder / name)
             transcoder = Transcoders.load(folder, [name])[layer]
             inputs, outputs = torch.cat(by_text[:held_out]).chunk(2, dim=1)
-            active, bias = transcoder.encode(inputs), training.chunk(2, dim=1)[1].mean(0)
+            active, bias = transcoder.encode(inputs), targets.mean(0)
             error = (active @ transcoder.W_dec + bias - outputs).square().sum()
             explained = float(1 - error / (outputs - outputs.mean(0)).square().sum())
             count = float((active > 0).sum() / len(active))

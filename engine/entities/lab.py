@@ -45,7 +45,7 @@ class EntityLab:
 
     def check(self) -> None:
         """Reads every file and gets the transcoders, so that what is wrong is found at once."""
-        lingua_languages([*self.rules.identify, *self.rules.languages])
+        lingua_languages(self.rules.identify)
         for path in self.rules.graphs.values():
             read_graph(path)
         for pair in (pair for language in self.files for pair in self.pairs(language)):

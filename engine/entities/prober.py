@@ -20,6 +20,7 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.edits import Arm, SetFeatures
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.metrics.non_translation import LANGUAGES
 from causalcheck.engine.model.model import OVERFLOW
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.progress import progress_bar
@@ -59,7 +60,7 @@ class Prober:
     ) -> None:
         """`key` stands for the transcoders."""
         self._runner, self._transcoders, self._frozen = runner, transcoders, rules.frozen
-        self._languages = sorted({*rules.identify, *rules.languages})
+        self._languages = sorted({*rules.identify, *(LANGUAGES.keys() & rules.languages)})
         self._vocabulary_key = digest(
             "vocabulary",
             [runner.files_sha256, self._languages, version("lingua-language-detector")],

@@ -51,7 +51,9 @@ class Vocabulary:
 
     def kinds(self, language: str, scripts: Iterable[str]) -> NDArray[np.int64]:
         """Each token's place in KINDS, or OWN."""
-        own = self.confidence[:, self.languages.index(language)]
+        own = self.confidence.max(1)  # a language that lingua lacks leaks by its script alone
+        if language in self.languages:
+            own = self.confidence[:, self.languages.index(language)]
         foreign, scripts = own < IMPLAUSIBLE * self.confidence.max(1), set(scripts)
 
         def kind(text: str, is_foreign: bool) -> int:

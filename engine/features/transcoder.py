@@ -44,7 +44,8 @@ class Transcoder:
 
     @cached_property
     def decoder_norms(self) -> Tensor:
-        return self.W_dec.norm(dim=-1)
+        norms: Tensor = self.W_dec.norm(dim=-1)
+        return norms
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Every feature's activation, [tokens, features], on the device of `inputs`."""

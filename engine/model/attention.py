@@ -17,6 +17,8 @@ from torch.nn import functional
 Indices = NDArray[np.int64]
 
 PROMPT_TILE = 32
+FIRST_TILES = 8
+"""The size of those in a prompt's first PROMPT_TILE positions: many prompts end there."""
 KEY_MULTIPLE = 16
 EMPTY = 0
 """The slot of zeros that stands for every position not reached yet."""
@@ -46,8 +48,9 @@ def arrange(
     arm's overflow would spread to the earlier tokens that it shares with other arms.
     """
     phases = phase.max() + 1
-    for size, chosen in ((1, generated), (PROMPT_TILE, ~generated)):
-        tokens = np.flatnonzero(chosen)
+    sizes = np.select([generated, position < PROMPT_TILE], [1, FIRST_TILES], PROMPT_TILE)
+    for size in np.unique(sizes):
+        tokens = np.flatnonzero(sizes == size)
         place = position[tokens] % size
         ids, tile = np.unique(
             (row * phases + phase)[tokens] * slots.shape[1] + position[tokens] - place,

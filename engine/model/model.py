@@ -190,7 +190,7 @@ class Model:
             self._check_layer(layer, "The activations")
         job = self._job(rows, arms)
         read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
-        return {layer: _finite(states) for layer, states in read.items()}
+        return {layer: _finite(read.pop(layer)) for layer in list(read)}
 
     def check_fit(self, transcoders: Transcoders) -> None:
         for layer, transcoder in transcoders.items():

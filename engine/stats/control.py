@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from causalcheck.engine.stats.bootstrap import Effect
 from causalcheck.engine.stats.finding import Control, Finding
-from causalcheck.engine.stats.verdicts import Judgement, decimals, judge
+from causalcheck.engine.stats.verdicts import Judgement, decimals, judge, judge_equivalence
 
 
 def against_draws(
@@ -34,3 +34,12 @@ def against_draws(
         studentized=None,
         control=Control(own.estimate, dict(changes), as_extreme),
     ).judged(Judgement(judgement.verdict, reason, judgement.small))
+
+
+def judge_no_lead(finding: Finding) -> Judgement:
+    """Judges the claim that an edit does the same as a control's draws, within the margin."""
+    assert finding.control is not None
+    unedited = finding.treated - finding.control.feature_change  # what there was to lose
+    return judge_equivalence(
+        replace(finding, baseline=unedited), finding.smallest_effect, finding.fired_rows > 0
+    )

@@ -7,6 +7,9 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.verdicts import Judgement, Table, decimals
 
+SMALLEST_P = 1e-6
+"""Further out, the normal approximation says nothing."""
+
 
 def judge_at_least(
     findings: Sequence[Finding], at_least: int | None, level: float, of: str = "settings"
@@ -126,7 +129,7 @@ def _p_of_falling_short(finding: Finding) -> float:
 
 
 def _tail(distance: float, se: float) -> float:
-    return NormalDist().cdf(-distance / se) if se > 0 else 0.0
+    return max(SMALLEST_P, NormalDist().cdf(-distance / se) if se > 0 else 0.0)
 
 
 def _change(finding: Finding) -> str:

@@ -102,7 +102,8 @@ def conjunction(verdicts: Iterable[Verdict]) -> Verdict:
 def all_of(parts: Sequence[Judgement]) -> Judgement:
     """The conjunction, with the reasons of the parts that decide it."""
     verdict = conjunction(part.verdict for part in parts)
-    return Judgement(verdict, " ".join(part.reason for part in parts if part.verdict == verdict))
+    reasons = dict.fromkeys(part.reason for part in parts if part.verdict == verdict)
+    return Judgement(verdict, " ".join(reasons))
 
 
 def _untestable(effect: Effect, fired: bool) -> Judgement | None:
