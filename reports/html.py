@@ -29,6 +29,8 @@ def _reach(report: Report) -> dict[str, float]:
     reach: dict[str, float] = {}
     for effect in (effect for claim in report.claims for effect in claim.effects):
         published = effect.published.change if effect.published else 0
-        ends = map(abs, (*effect.ci, effect.smallest_effect, published))
+        # The interval of a few rows can be vast, and would flatten all the others.
+        interval = effect.ci if effect.is_testable else ()
+        ends = map(abs, (*interval, effect.smallest_effect, published))
         reach[effect.metric] = max(reach.get(effect.metric, 0), *ends)
     return reach

@@ -81,9 +81,12 @@ class Report:
         # The study's settings in their order, then other tasks, then the claims that span settings.
         place = {name: index for index, name in enumerate(self.study["settings"])}
 
-        def order(claim: ClaimResult) -> tuple[int, bool, str, str]:
-            setting = claim.setting or ""
-            return place.get(setting, len(place)), not setting, setting, claim.id
+        def order(claim: ClaimResult) -> tuple[int, bool, str, int, str]:
+            setting, declared = (
+                claim.setting or "",
+                self.study["claims"]["declared"].index(claim.claim),
+            )
+            return place.get(setting, len(place)), not setting, setting, declared, claim.id
 
         return replace(
             self,

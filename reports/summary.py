@@ -26,14 +26,14 @@ def headline(report: Report) -> str:
 
 def against_the_paper(report: Report) -> str | None:
     """How the measured effects compare with the published ones, each counted once."""
-    compared = {
-        (effect.setting, effect.metric, effect.published.edit): effect.published.measured_is
-        for claim in report.claims
-        for effect in claim.effects
-        if effect.published
-    }
-    counts = ", ".join(f"{n} {name}" for name, n in Counter(compared.values()).most_common())
-    return f"Against {len(compared)} published effects: {counts}." if compared else None
+    compared = {}
+    for effect in (effect for claim in report.claims for effect in claim.effects):
+        if paper := effect.published:
+            vague = paper.measured_is == "consistent" and effect.ci[0] <= 0 <= effect.ci[1]
+            agreement = "consistent, but with no effect too" if vague else paper.measured_is
+            compared[effect.setting, effect.metric, paper.edit] = agreement
+    counts = "; ".join(f"{n} {name}" for name, n in Counter(compared.values()).most_common())
+    return f"Against {len(compared)} published effects, ours are: {counts}." if compared else None
 
 
 def number(value: float, effect: Finding, sign: str = "+") -> str:

@@ -31,7 +31,7 @@ HEADER = "id,language,relation,prompt,known,unknown,answer\n"
     [
         HEADER + "1,de,home,x {entity} y,A,B,C\n1,en,home,The {entity} is in,Louvre,Zorb,Paris",
         "\ufeffMy pairs\r\nID;Language;Relation;Prompt;Known;Unknown;Answer\r\n"
-        "1;English;home;The {entity} is in ; Louvre;Zorb; Paris\r\n\r\n",
+        "1;English;home;The {entity} is\u00a0in ; Louvre;Zorb; Paris\r\n\r\n",
     ],
 )
 def test_pairs_are_read_as_people_save_them(tmp_path, text):

@@ -13,7 +13,12 @@ COLUMNS = "Marie\tB-PER\nCurie\tI-PER\nleft\tO\nWarsaw\tB-LOC\nParis\tB-LOC\n\nN
 
 
 @pytest.mark.parametrize(
-    "text", [COLUMNS, "\ufeff\r\n" + COLUMNS.replace("\n", " \r\n").replace("\t", " ").rstrip()]
+    "text",
+    [
+        COLUMNS,
+        "\ufeff\r\n" + COLUMNS.replace("\n", " \r\n").replace("\t", " ").rstrip(),
+        "-DOCSTART- -X- O\n\n" + COLUMNS.replace("\t", " NNP B-NP "),
+    ],
 )
 def test_entities_are_read_from_columns(tmp_path, text):
     (tmp_path / "en.tsv").write_bytes(text.encode())

@@ -56,11 +56,12 @@ def _columns(path: Path) -> Iterator[Sentence]:
     sentence: list[tuple[str, str]] = []
     text = unicodedata.normalize("NFC", read_text(path))
     for number, line in enumerate([*text.split("\n"), ""], start=1):
-        if not line.strip():
+        cells = line.strip().split("\t" if "\t" in line else None)
+        if not line.strip() or cells[0] == "-DOCSTART-":
             yield sentence
             sentence = []
-        elif match := re.fullmatch(r"(.+?)[\t ]+(O|[BI]-\w+)\s*", line):
-            sentence.append((match[1].strip(), match[2]))
+        elif len(cells) > 1 and re.fullmatch(r"O|[BI]-\w+", tag := cells[-1].strip()):
+            sentence.append((cells[0].strip(), tag))  # CoNLL has other columns between them
         else:
             raise CausalcheckError(
                 f"{path}, line {number} is not a token with its tag. Write a token, a tab and a "

@@ -49,7 +49,9 @@ def read_pairs(path: Path, language: str) -> Pairs:
     )
     names = [name.lower() for name in header]
     rows: dict[str, tuple[dict[str, str], str]] = {}
-    for line, cells in lines:
+    for line, typed in lines:
+        # A no-break space from a web page would be a token of its own, and shift every position.
+        cells = [cell.replace("\N{NO-BREAK SPACE}", " ") for cell in typed]
         row, where = dict(zip(names, cells, strict=False)), f"{file}, line {line}"
         needed = {"id", "language", *PAIR_COLUMNS, *CLOZE_COLUMNS}
         if empty := [name for name in row if name in needed and not row[name]]:

@@ -147,9 +147,9 @@ class Prober:
             entropy=-float((p * log_p).sum()),
             kl=float((p * (log_p - baseline)).sum()),
             mass=(100 * mass).tolist(),
-            top=[(vocabulary.texts[token], value) for token, value in top],
+            top=[(vocabulary.shown(token), value) for token, value in top],
             top_leaked=[
-                (f"{vocabulary.texts[token].strip()} ({vocabulary.language_of(token)})", value)
+                (f"{vocabulary.shown(token)} ({vocabulary.language_of(token)})", value)
                 for token, value in leaked
             ],
         )

@@ -95,7 +95,7 @@ class Source:
         percent = fmean(outcome.tracked for outcome in outcomes)
         if quantity.endswith("_drop"):
             return unedited.tracked - percent, ""
-        return percent, ", ".join(f"{text.strip()} {p:.1f}" for text, p in outcomes[0].top)
+        return percent, ", ".join(f"{text} {p:.1f}" for text, p in outcomes[0].top)
 
     def _probes(self, case: Case, value: Value) -> list[Probe]:
         known, own, draws = case.known, case.own("index"), range(int(value.at))

@@ -45,6 +45,12 @@ class Vocabulary:
         np.save(file := io.BytesIO(), self.confidence)
         return file.getvalue()
 
+    def shown(self, token: int) -> str:
+        """Right-to-left text is isolated, or it would reorder the numbers beside it."""
+        text = self.texts[token].strip() or repr(self.texts[token])
+        is_right_to_left = {"R", "AL"} & set(map(unicodedata.bidirectional, text))
+        return f"\u2068{text}\u2069" if is_right_to_left else text
+
     def language_of(self, token: int) -> str:
         best = self.confidence[token].argmax()
         return self.languages[best] if self.confidence[token, best] > 0 else "?"
