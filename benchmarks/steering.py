@@ -12,7 +12,6 @@ import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -21,19 +20,23 @@ import transformers
 from sweep import timed
 
 from causalcheck.engine import Lab, Probe, load_study
+from causalcheck.engine.model.checkpoint import find_checkpoint
 
 TESTS = Path(__file__).parents[1] / "tests"
-TOKENIZER, DEPTH, ACTIVE_A_TOKEN = "HuggingFaceTB/SmolLM2-135M-Instruct", 26, 37
+TOKENIZER, VOCABULARY = "HuggingFaceTB/SmolLM2-135M-Instruct", 49152
+DEPTH, ACTIVE_A_TOKEN = 26, 37
 
 
 def save_model(folder: Path, width: int, features: int) -> None:
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
-    tokenizer.save_pretrained(folder / "model")
+    # Copied, since Transformers 4 cannot read a tokenizer that Transformers 5 has saved.
+    (folder / "model").mkdir()
+    for file in find_checkpoint(TOKENIZER).glob("tokenizer*.json"):
+        shutil.copy(file, folder / "model")
     torch.manual_seed(0)
     shape = {"hidden_size": width, "intermediate_size": 4 * width, "head_dim": width // 9 // 2 * 2}
     config = transformers.AutoConfig.for_model(
         "gemma2",
-        vocab_size=len(tokenizer),
+        vocab_size=VOCABULARY,
         num_hidden_layers=DEPTH,
         max_position_embeddings=128,
         **shape,
