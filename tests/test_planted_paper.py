@@ -159,7 +159,7 @@ def test_claims_keep_to_their_scope(paper):
     result = paper("-k", "dose or transfer", claims__scope=scope)
     [claim] = result.report["claims"]
     assert (claim["setting"], {effect["n"] for effect in claim["effects"]}) == ("de2fr_en", {24})
-    assert "has no setting or task for transfer" in result.output
+    assert "has nothing to run for transfer" in result.output
 
 
 @pytest.mark.parametrize(

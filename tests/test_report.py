@@ -8,6 +8,7 @@ import pytest
 
 from causalcheck.claims.conditions import amplified
 from causalcheck.engine import Generation, Lab, load_study
+from causalcheck.engine.stats.verdicts import Table
 from causalcheck.fixtures import Trial
 from causalcheck.reports.html import render_html
 from causalcheck.reports.schema import Report
@@ -66,9 +67,10 @@ def test_the_page_is_self_contained_and_text_stays_text(report):
     claim = report.claims[0]
     example = replace(claim.effects[0].examples[0], prompt=HOSTILE, treated=HOSTILE)
     effects = [replace(claim.effects[0], examples=[example])]
-    claim = replace(claim, id=HOSTILE, note=HOSTILE, reason=HOSTILE, effects=effects)
+    tables = [Table(HOSTILE, [HOSTILE], [[HOSTILE]])]
+    claim = replace(claim, id=HOSTILE, note=HOSTILE, reason=HOSTILE, effects=effects, tables=tables)
     page = Page(render_html(replace(report, claims=[claim])))
-    assert page.text.count(HOSTILE) == 5
+    assert page.text.count(HOSTILE) == 8
     assert not page.tags & {"script", "img", "link"}
     assert all(link.startswith("#") for link in page.links)
 

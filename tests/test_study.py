@@ -76,6 +76,7 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 
 
 def test_resamples_must_reach_the_level_after_the_correction_for_transfer():
+    load_study("smol", ["statistics.level=0.01", "claims.declared=initiation"])  # no control
     load_study("gemma2", ["statistics.percentile_resamples=99"])
     with pytest.raises(CausalcheckError, match=r"correction for 5 tests\. Use at least 100"):
         load_study("gemma3", ["statistics.percentile_resamples=99"])

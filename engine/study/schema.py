@@ -32,6 +32,13 @@ from causalcheck.engine.study.fields import (
 )
 
 FORMAT = 1
+CLAIMS_WITH_CONTROLS = {
+    "random_ablation",
+    "cross_lingual_leakage",
+    "entity_ablation",
+    "entity_shared",
+    "entity_attribution",
+}
 
 QualityMetric = Literal["chrf++", "comet", "rouge_l"]
 Resamples = Annotated[int, Field(gt=0, le=MOST_RESAMPLES)]
@@ -311,9 +318,7 @@ class Study(Section):
     @model_validator(mode="after")
     def _claims_can_reach_the_level(self) -> Self:
         declared, level = self.claims.declared, self.statistics.level
-        if (self.entities or "random_ablation" in declared) and 1 / (
-            1 + self.controls.draws
-        ) >= level:
+        if CLAIMS_WITH_CONTROLS.intersection(declared) and 1 / (1 + self.controls.draws) >= level:
             raise ValueError(
                 f"{self.controls.draws} control draws can never give p < {level:g}. "
                 f"Set controls.draws to at least {int(1 / level)}"
