@@ -80,6 +80,6 @@ def hub_errors(
     except Exception as error:  # the hub's client raises its own, its transport's and the OS's
         raise CausalcheckError(
             f"The {what} '{repository}' is not a folder and could not be downloaded: "
-            f"{first_line(error)}. Check the name and the connection (a gated one also needs "
-            f"HF_TOKEN), or download it yourself and give its folder as {folder_key}."
+            f"{first_line(error)}. Check the name and the connection (if it is gated, accept its "
+            f"licence and set HF_TOKEN), or download it and give its folder as {folder_key}."
         ) from error

@@ -172,6 +172,11 @@ def lab_with(tmp_path):
     return lambda *keys: Lab(load_study(study, keys), tmp_path / "store").entities
 
 
+def test_an_entity_at_token_0_is_refused_since_its_features_would_be_lost(lab_with):
+    with pytest.raises(CausalcheckError, match=r"set entities\.prefix"):
+        lab_with("entities.prefix=none").check()
+
+
 def test_random_edits_have_the_same_layers_positions_and_norms(lab_with):
     case = lab_with().cases("en")[0]
     features, norms = case.carried(case.known, "span"), case.transcoders[0].W_dec.norm(dim=-1)

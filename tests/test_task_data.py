@@ -71,7 +71,7 @@ def test_a_languages_file_is_found_by_name_and_never_guessed(tmp_path):
         tmp_path / "Arabic.jsonl",
         tmp_path / "ru/test-0.parquet",
     ]
-    with pytest.raises(CausalcheckError, match=r"several files for 'zh'.*task.files.zh="):
+    with pytest.raises(CausalcheckError, match="several files for 'zh': chinese_simplified"):
         find_file(tmp_path, "zh", "task")
     with pytest.raises(CausalcheckError, match="no file for the language 'vi'"):
         find_file(tmp_path, "vi", "task")

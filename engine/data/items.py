@@ -36,6 +36,6 @@ def find_file(folder: Path, language: str, key: str) -> Path:
         names = [str(path.relative_to(folder)) for path in found]
         raise CausalcheckError(
             f"{folder} has several files for '{language}': {', '.join(names)}. "
-            f"Name one, as in {key}.files.{language}={names[0]}."
+            "Keep one of them there."
         )
     return found[0]

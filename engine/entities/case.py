@@ -69,8 +69,7 @@ class Prompt:
     @property
     def _spans(self) -> tuple[range, range, range]:
         """Without token 0, which holds no features."""
-        start, stop = max(1, self.entity.start), max(1, self.entity.stop)
-        return range(1, start), range(start, stop), range(stop, len(self.tokens))
+        return range(1, self.entity.start), self.entity, range(self.entity.stop, len(self.tokens))
 
 
 @dataclass(frozen=True)

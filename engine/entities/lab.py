@@ -9,7 +9,7 @@ from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.graph import read_graph
 from causalcheck.engine.data.pairs import Pair, Pairs, read_pairs
 from causalcheck.engine.data.read import read_parallel
-from causalcheck.engine.digest import digest
+from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.entities import dictionaries
 from causalcheck.engine.entities.case import Case, Probe, Prompt, Tokens
 from causalcheck.engine.entities.prober import Outcome, Prober
@@ -53,10 +53,8 @@ class EntityLab:
         self._runner.model.check_fit(self.loaded.transcoders)
 
     def pairs(self, language: str, *, discovery: bool = False) -> list[Pair]:
-        by_id, cut = (
-            {pair.id: pair for pair in self.files[language].pairs},
-            self.rules.discovery_pairs,
-        )
+        by_id = {pair.id: pair for pair in self.files[language].pairs}
+        cut = self.rules.discovery_pairs
         ids = self._order[:cut] if discovery else self._order[cut:]
         pairs = [by_id[id_] for id_ in ids if id_ in by_id]
         return pairs if discovery else pairs[: self.rules.limit]
@@ -115,16 +113,12 @@ class EntityLab:
         ]
 
     def outcomes(self, probes: Sequence[Probe], language: str, label: str) -> list[Outcome]:
-        pairs = self.files[language].pairs
-        scripts = scripts_of(pair.before + pair.after + pair.answer for pair in pairs)
-        return self._prober.outcomes(probes, language, scripts, label)
+        return self._prober.outcomes(probes, language, self._scripts[language], label)
 
     def active(self, prompts: Sequence[Tokens]) -> list[FeatureSet]:
         def find(missing: Sequence[int]) -> list[FeatureSet]:
-            wanted, label = (
-                [prompts[i] for i in missing],
-                self._runner.label("Finding active features"),
-            )
+            wanted = [prompts[place] for place in missing]
+            label = self._runner.label("Finding active features")
             return active_features(self._runner.model, self.loaded.transcoders, wanted, label)
 
         return self._stored([("active", prompt) for prompt in prompts], find)
@@ -144,10 +138,18 @@ class EntityLab:
     def _prober(self) -> Prober:
         return Prober(self._runner, self.rules, self.loaded.transcoders, self.loaded.key)
 
+    @cached_property
+    def _scripts(self) -> dict[str, list[str]]:
+        return {
+            language: scripts_of(pair.before + pair.after + pair.answer for pair in file.pairs)
+            for language, file in self.files.items()
+        }
+
     def _stored(
         self, names: Sequence[object], find: Callable[[Sequence[int]], list[FeatureSet]]
     ) -> list[FeatureSet]:
-        store, common = self._runner.store, digest(self._runner.identity, self.loaded.key)
+        store, code = self._runner.store, source_digest("features/circuit.py")
+        common = digest(self._runner.identity, self.loaded.key, code)
         keys = [digest(common, name) for name in names]
         with store.exclusive([common]):
             stored = store.get(keys)
@@ -167,6 +169,11 @@ class EntityLab:
             for i, span in enumerate(spans)
             if span.stop > start and span.start < start + len(name)
         ]
+        if inside[0] == 0:
+            raise CausalcheckError(
+                f"In {text!r} the entity starts at token 0, where no feature is read. This model "
+                "adds no BOS, so set entities.prefix to its start-of-text token."
+            )
         [(tokens, answer)] = tokenizer.encode_continued([whole], [pair.answer], False, None)
         return Prompt(text, tokens, range(inside[0], inside[-1] + 1), answer, FeatureSet.of([]))
 

@@ -24,6 +24,8 @@ class TranscoderSection(Section):
     def _has_a_source(self) -> Self:
         if not (self.source or self.layers):
             raise ValueError("give the transcoders' source, or the layers to train some for")
+        if self.path and not self.ids:
+            raise ValueError("path is for a release with ids. Give any other folder as source")
         return self
 
 
