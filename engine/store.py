@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -53,6 +54,17 @@ class Store:
         computed = file_digest(path)
         self.put({key: computed.encode()})
         return computed
+
+    def dictionary(self, key: str, name: str, train: Callable[[Path], None]) -> Path:
+        """The folder of a trained dictionary. If there is none yet, `train` saves one."""
+        folder = self.folder / "dictionaries" / key[:16] / name
+        with self.exclusive([key]):
+            if not folder.exists():
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    train(Path(scratch, name))
+                    Path(scratch, name).rename(folder)  # so that half of one is never found
+        return folder
 
     @contextmanager
     def exclusive(self, names: Iterable[str]) -> Iterator[None]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from causalcheck.engine.data.jsonl import first_problem
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import FeatureSet
 from causalcheck.engine.files import read_text
@@ -59,8 +60,7 @@ def read_graph(path: str | Path) -> Graph:
         ]
         targets = [_numbers(node)[2] for node in file.nodes if node.is_target_logit]
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = ": ".join(map(str, [*problem["loc"], problem["msg"]]))
+        cause = first_problem(error)
         raise CausalcheckError(f"{path} is not a graph ({cause}). {remedy}") from None
     except ValueError:
         raise CausalcheckError(

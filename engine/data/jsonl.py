@@ -10,6 +10,11 @@ from causalcheck.engine.errors import CausalcheckError
 Row = TypeVar("Row", bound=BaseModel)
 
 
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return ": ".join(map(str, [*problem["loc"], problem["msg"]]))
+
+
 def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tuple[Row, str]]:
     """Each row, with its file and line. `name` is what errors call such a row."""
     # Not splitlines(), which would also break at the Unicode separators inside a sentence.
@@ -20,9 +25,7 @@ def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tup
         try:
             yield kind.model_validate_json(line), where
         except ValidationError as error:
-            problem = error.errors()[0]
-            cause = ": ".join(map(str, [*problem["loc"], problem["msg"]]))
             raise CausalcheckError(
-                f"{where} is not {name} ({cause}). Give one JSON object a line, "
+                f"{where} is not {name} ({first_problem(error)}). Give one JSON object a line, "
                 f"with: {', '.join(kind.model_fields)}."
             ) from None

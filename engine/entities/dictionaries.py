@@ -1,6 +1,5 @@
 """A study's transcoders: the published ones that it names, or small ones trained once."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -49,13 +48,9 @@ def trained(runner: Runner, rule: TranscoderSection, texts: Sequence[str]) -> Lo
         [runner.identity, texts, rule.layers, rule.training.model_dump(), version("sae-lens")],
         source_digest("features/transcoder*.py", "entities/dictionaries.py"),
     )
-    folder = runner.store.folder / "dictionaries" / key[:16]
-    with runner.store.exclusive([key]):
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                _train(runner, rule, texts, Path(scratch, "all"))
-                Path(scratch, "all").rename(folder)  # so that half a set is never found
+    folder = runner.store.dictionary(
+        key, "transcoders", lambda into: _train(runner, rule, texts, into)
+    )
     transcoders = Transcoders.load(folder, [f"layer_{layer}" for layer in rule.layers])
     return Loaded(transcoders, key, QUALITY.validate_json((folder / "quality.json").read_bytes()))
 

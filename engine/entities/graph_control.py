@@ -10,6 +10,8 @@ import numpy as np
 from causalcheck.engine.data.graph import read_graph
 from causalcheck.engine.entities.case import Probe, equal_sized
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.stats.control import rank_among
 from causalcheck.engine.stats.verdicts import Judgement, Table
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def judge_graph(lab: Lab, path: Path) -> Judgement:
     random = np.random.default_rng(controls.seed)
     target, pool = equal_sized(graph.features, active, random)
     ablated = [target, *(pool.sample(len(target), random) for _ in range(controls.draws))]
-    edits = [target[np.zeros(len(target), bool)], *(features.scaled(0) for features in ablated)]
+    edits = [FeatureSet.of([]), *(features.scaled(0) for features in ablated)]
     probes = [Probe(prompt, (graph.target,), features) for features in edits]
     unedited, *outcomes = entities.outcomes(probes, entities.rules.languages[0], path.name)
     drop, *drawn = (unedited.tracked - outcome.tracked for outcome in outcomes)
@@ -46,7 +48,7 @@ def judge_graph(lab: Lab, path: Path) -> Judgement:
     table = Table(
         f"{path.name}: {graph.prompt}", ["part", "count"], [[k, f"{n:,}"] for k, n in counts]
     )
-    p = (1 + sum(other >= drop for other in drawn)) / (1 + len(drawn)) if drop > 0 else 1.0
+    _, p = rank_among(drop, drawn)
     reason = (
         f"Ablating {len(target):,} of the graph's {len(graph.features):,} features takes "
         f"{drop:.1f} points from {unedited.tracked:.1f}%; as many others take "

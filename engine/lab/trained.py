@@ -1,6 +1,5 @@
 """Small SAEs, trained once on the prompts of a study's selection rule."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,16 +70,11 @@ class TrainedSaes:
         return read
 
     def load(self, layer: int, states: States | None = None) -> Sae:
-        store = self._runner.store
-        folder = store.folder / "dictionaries" / self.key[:16] / f"layer_{layer}"
-        with store.exclusive([self.key]):
-            if not folder.exists():
-                hidden = (states or self.read([layer])[layer]).training
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                    label = self._runner.label(f"Training an SAE for layer {layer}")
-                    train_sae(hidden, layer, self._rule.training, Path(scratch, "sae"), label)
-                    Path(scratch, "sae").rename(folder)  # so that half an SAE is never found
-        sae = Sae.load(folder)
+        def train(folder: Path) -> None:
+            hidden = (states or self.read([layer])[layer]).training
+            label = self._runner.label(f"Training an SAE for layer {layer}")
+            train_sae(hidden, layer, self._rule.training, folder, label)
+
+        sae = Sae.load(self._runner.store.dictionary(self.key, f"layer_{layer}", train))
         sae.name = "trained SAE"
         return sae

@@ -1,6 +1,6 @@
 """An effect among those of a control's draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from causalcheck.engine.stats.bootstrap import Effect
@@ -8,19 +8,21 @@ from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.verdicts import Judgement, decimals, judge, judge_equivalence
 
 
+def rank_among(size: float, draws: Sequence[float]) -> tuple[int, float]:
+    """How many draws go at least as far the claimed way, and the p-value of that."""
+    as_extreme = sum(other >= size for other in draws)
+    # Doing less harm than the draws is not the claimed effect.
+    return as_extreme, (1 + as_extreme) / (1 + len(draws)) if size > 0 else 1.0
+
+
 def against_draws(
     own: Finding, lead: Effect, changes: Mapping[str, float], level: float
 ) -> Finding:
     """`own` and `changes` are from the unedited model, and `lead` from the mean draw."""
-    size = own.sign * own.estimate
     sizes = [abs(c) if own.alternative == "two-sided" else own.sign * c for c in changes.values()]
-    as_extreme = sum(other >= size for other in sizes)
-    # Doing less harm than the draws is not the claimed effect.
-    lead = replace(lead, p=(1 + as_extreme) / (1 + len(changes)) if size > 0 else 1.0)
-    judgement, d = (
-        judge(lead, own.smallest_effect, level, own.fired_rows > 0),
-        decimals(own.smallest_effect),
-    )
+    as_extreme, p = rank_among(own.sign * own.estimate, sizes)
+    lead, d = replace(lead, p=p), decimals(own.smallest_effect)
+    judgement = judge(lead, own.smallest_effect, level, own.fired_rows > 0)
     reason = (
         f"The edit's change is {own.estimate:+.{d}f}. The draws run from "
         f"{min(changes.values()):+.{d}f} to {max(changes.values()):+.{d}f}, and {as_extreme} of "

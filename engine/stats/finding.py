@@ -106,6 +106,11 @@ class Finding(Effect):
         return self.fired_rows > 0 and self.clusters >= FEWEST_CLUSTERS
 
     @property
+    def pooled_p(self) -> float:
+        """What it counts for among other effects: nothing, if it could not be tested."""
+        return self.p if self.is_testable else 1.0
+
+    @property
     def judgement(self) -> Judgement:
         return Judgement(self.verdict, self.reason, self.small)
 

@@ -29,7 +29,7 @@ def judge_at_least(
     if not any(finding.is_testable for finding in findings):
         return findings[0].judgement
     return _partial_conjunctions(
-        [finding.p if finding.is_testable else 1.0 for finding in findings],
+        [finding.pooled_p for finding in findings],
         [_p_of_falling_short(finding) for finding in findings],
         needed,
         level,
@@ -73,7 +73,7 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     """
     pairs = list(zip(first, second, strict=True))
     alike = [a.estimate * b.estimate > 0 for a, b in pairs]
-    both = [max(a.p, b.p) if a.is_testable else 1.0 for a, b in pairs]
+    both = [max(a.pooled_p, b.p) for a, b in pairs]
     tally = f"The signs agree in {sum(alike)} of {len(pairs)} settings"
     published = [(a.published, b.published) for a, b in pairs if a.published and b.published]
     if len(published) == len(pairs):

@@ -36,7 +36,7 @@ def judge_sole_switch(
         if is_switch(_changes(amplified[name]), _changes(ablated[name]), mean_effect)
     ]
     # A feature has the signature only if all of its effects are real: the largest p is its p.
-    p = {name: max(f.p if f.is_testable else 1.0 for f in each) for name, each in effects.items()}
+    p = {name: max(f.pooled_p for f in each) for name, each in effects.items()}
     others = [name for name in effects if name != own]  # `own` was named in advance
     p.update(zip(others, holm([p[name] for name in others]), strict=True))
     rivals = [name for name in switches if name != own]
