@@ -10,11 +10,11 @@ import numpy as np
 from causalcheck.engine.data.pairs import Pair
 from causalcheck.engine.digest import digest
 from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.model.tokenizer import Tokens
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.transcoder import Transcoders
 
-Tokens = tuple[int, ...]
 By = Literal["span", "index"]
 """How positions of two prompts are matched."""
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import safetensors.torch
 import torch
@@ -34,6 +34,8 @@ class Direction:
     threshold: float = 0.0
     """The activation is zero unless it exceeds this, as in a JumpReLU."""
     name: str = "direction"
+    OWN_NUMBERS: ClassVar[tuple[str, ...]] = ("read", "write", "bias", "threshold")
+    """The fields that may vary by token, when the engine applies many features at once."""
 
     def __post_init__(self) -> None:
         for key in ("read", "write"):
@@ -125,6 +127,7 @@ class SaeFeature(Direction):
     """For TopK, where the whole encoder decides whether this feature is among the `k`."""
     W_enc: Tensor | None = None
     b_enc: Tensor | None = None
+    OWN_NUMBERS = (*Direction.OWN_NUMBERS, "index", "center")
 
     @property
     def id(self) -> tuple[int, int]:
@@ -136,7 +139,7 @@ class SaeFeature(Direction):
         if self.k is None or self.W_enc is None or self.b_enc is None:
             return value
         everyone = (pad_rows(encoded) @ self.W_enc + self.b_enc)[: len(encoded)]
-        return value * (everyone.topk(self.k).indices == self.index).any(-1)
+        return value * (everyone.topk(self.k).indices.T == self.index).any(0)
 
     def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
         return super().displacement(hidden, change) * self._normalized(hidden)[1]

@@ -63,7 +63,7 @@ class Add(Edit):
     """Adds `value` to the activation, whether or not the feature is active."""
 
     def change(self, activation: Tensor) -> Tensor:
-        return activation.new_full(activation.shape, self.value)
+        return activation.new_zeros(activation.shape) + self.value
 
 
 class SetFeatures:

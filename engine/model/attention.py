@@ -5,7 +5,7 @@ its keys follow from its position, so the kernels see the same shapes in any bat
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-Indices = NDArray[np.int64]
+from causalcheck.engine.model.hardware import Hardware
+from causalcheck.engine.model.transfer import Indices, upload
 
 PROMPT_TILE = 32
 FIRST_TILES = 8
 """The size of those in a prompt's first PROMPT_TILE positions: many prompts end there."""
-KEY_MULTIPLE = 16
 EMPTY = 0
 """The slot of zeros that stands for every position not reached yet."""
 
@@ -31,6 +31,16 @@ class Tiles:
     queries: Tensor  # [tiles, size]: the token at each place; -1 where there is none
     positions: Tensor  # [tiles, size]
     keys: Tensor  # [tiles, width]: the cache slot of each position
+    _masks: dict[int | None, Tensor] = field(default_factory=dict)
+
+    def mask(self, query: Tensor, window: int | None) -> Tensor:
+        """To add to the scores: [tiles, 1, size * group, width]. Made once for all layers."""
+        if window not in self._masks:
+            positions = self.positions.repeat_interleave(query.shape[2], dim=1)[:, None, :, None]
+            distance = positions - torch.arange(self.keys.shape[1], device=query.device)
+            hidden = (distance < 0) | (distance >= (window or self.keys.shape[1]))
+            self._masks[window] = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._masks[window]
 
 
 def arrange(
@@ -40,7 +50,7 @@ def arrange(
     generated: NDArray[np.bool_],
     slots: NDArray[np.int32],
     most_keys: int,
-    device: torch.device,
+    hardware: Hardware,
 ) -> Iterator[Tiles]:
     """Groups a step's tokens into tiles. `slots` is [rows, positions].
 
@@ -61,7 +71,7 @@ def arrange(
         queries[tile, place] = tokens
         positions = start[:, None] + np.arange(size)
         last = np.where(queries >= 0, positions, 0).max(axis=1, keepdims=True)
-        widths = -(-(start + size) // KEY_MULTIPLE) * KEY_MULTIPLE
+        widths = -(-(start + size) // hardware.key_multiple) * hardware.key_multiple
         for width in np.unique(widths):
             alike = np.flatnonzero(widths == width)
             per_chunk = max(1, most_keys // width)
@@ -69,7 +79,7 @@ def arrange(
                 reached = np.arange(width) <= last[chunk]
                 keys = np.where(reached, slots[tile_row[chunk], :width], EMPTY)
                 arrays = queries[chunk], positions[chunk], keys
-                yield Tiles(*(torch.as_tensor(array, device=device) for array in arrays))
+                yield Tiles(*(upload(array, hardware.device) for array in arrays))
 
 
 @dataclass(frozen=True)
@@ -110,22 +120,17 @@ def shared_attention(
         gathered = cache.index_select(0, tiles.keys.flatten()).unflatten(0, tiles.keys.shape)
         keys, values = gathered.permute(2, 0, 3, 1, 4)
         queries = query[tiles.queries].transpose(1, 2)  # [tiles, kv heads, size, group, head width]
-        positions = tiles.positions.repeat_interleave(query.shape[2], dim=1)
-        distance = positions[:, None, :, None] - torch.arange(keys.shape[2], device=keys.device)
-        visible = distance >= 0
-        if sliding_window is not None:
-            visible &= distance < sliding_window
-        attended = _attend(queries.flatten(2, 3), keys, values, visible, scaling, softcap)
+        mask = tiles.mask(query, sliding_window)
+        attended = _attend(queries.flatten(2, 3), keys, values, mask, scaling, softcap)
         output[tiles.queries] = attended.reshape(queries.shape).transpose(1, 2)
     return output[None, :-1].flatten(2, 3), None
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, visible: Tensor, scale: float, softcap: float | None
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, softcap: float | None
 ) -> Tensor:
     if softcap is None:
-        return functional.scaled_dot_product_attention(query, key, value, visible, scale=scale)
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
     # The fused kernel has no cap.
-    scores = (query @ key.mT * scale / softcap).tanh() * softcap
-    weights = scores.masked_fill(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
-    return weights.to(value.dtype) @ value
+    scores = mask.add((query @ key.mT * scale / softcap).tanh(), alpha=softcap)
+    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from causalcheck.engine.features.direction import Site
 from causalcheck.engine.features.edits import AnyEdit, is_frozen
-from causalcheck.engine.model.attention import Indices
-from causalcheck.engine.model.editor import Editor, Phase, Tokens
+from causalcheck.engine.model.bank import Phase
+from causalcheck.engine.model.editor import Editor, Step
 from causalcheck.engine.model.network import MlpInput, Network
 from causalcheck.engine.model.queue import Queue, Row
 from causalcheck.engine.model.stage import Stage
+from causalcheck.engine.model.transfer import Indices, take, upload
 
 TWIN = -1
 """The index of a clean row that is run only for frozen rows to borrow its attention."""
@@ -46,7 +47,7 @@ class Output:
         """[tokens, width], in fp32."""
         if site not in ("output", "mlp_output"):
             return self.mlp.at(site, self.unedited[tokens])
-        states = self.states[torch.as_tensor(self.place[tokens])].float()
+        states = take(self.states, self.place[tokens]).float()
         return states if site == "output" else states - self.at("mlp_residual", tokens)
 
 
@@ -103,12 +104,12 @@ class Batch:
         clean = (starts[np.arange(len(rows)) + rows["clean"]] - starts)[row] + np.arange(len(row))
 
         distinct, place = np.unique(tokens, return_inverse=True)
-        states = network.embed(torch.as_tensor(distinct, device=network.hardware.device))
+        states = network.embed(upload(distinct, network.hardware.device))
         states.requires_grad_(torch.is_grad_enabled())
         fired, outputs = np.zeros(len(row), bool), {}
         for stage in self._stages:
             computed, shared = stage.share(row, position, place)
-            inputs = states[torch.as_tensor(place[computed])]
+            inputs = take(states, place[computed])
             borrowed = shared[clean[computed]] if rows["clean"].any() else None
             states, mlp = stage.run(
                 inputs,
@@ -120,7 +121,7 @@ class Batch:
             )
             layer = stage.layers[-1]
             states, place = self._editor.apply(
-                layer, states, shared, mlp, Tokens(rows["arm"][row], position, phase)
+                layer, states, shared, mlp, Step(rows["arm"][row], position, phase)
             )
             fired |= place != shared
             if layer in self._read:

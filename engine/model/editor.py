@@ -1,38 +1,22 @@
 """Applies each arm's edits to the states that its rows share with others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from causalcheck.engine.features.edits import AnyEdit, At, Edit, SetFeatures
-from causalcheck.engine.model.attention import Indices
+from causalcheck.engine.features.edits import AnyEdit, SetFeatures
+from causalcheck.engine.model.bank import NO_EDIT, Bank, Phase, banks
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.network import MlpInput
 from causalcheck.engine.model.setter import Setter, setters
-
-
-class Phase(IntEnum):
-    """Where a token stands in its row."""
-
-    BOS = 0
-    PROMPT = 1
-    LAST_PROMPT_TOKEN = 2
-    CONTINUATION = 3
-
-
-EDITED_PHASES: dict[At, tuple[Phase, ...]] = {
-    "last_prompt_token": (Phase.LAST_PROMPT_TOKEN,),
-    "every_step": (Phase.LAST_PROMPT_TOKEN, Phase.CONTINUATION),
-    "all_positions": (Phase.PROMPT, Phase.LAST_PROMPT_TOKEN, Phase.CONTINUATION),
-}
+from causalcheck.engine.model.transfer import Indices, take, upload
 
 
 @dataclass(frozen=True)
-class Tokens:
+class Step:
     """For each token of a step."""
 
     arm: Indices
@@ -40,32 +24,23 @@ class Tokens:
     phase: Indices
 
 
-Change = tuple[Indices, Indices, Tensor]
-"""Some tokens, the place of each among some edited states, and those states."""
-
-
 class Editor:
     def __init__(self, arms: Sequence[Sequence[AnyEdit]], hardware: Hardware) -> None:
         self._scratch_bytes = hardware.scratch_bytes
-        numbered = [(index, edit) for index, arm in enumerate(arms) for edit in arm]
-        single = [(index, edit) for index, edit in numbered if isinstance(edit, Edit)]
-        on_device = {f: f.to(hardware.device) for f in {edit.feature for _, edit in single}}
-        self._edits: dict[int, dict[tuple[int, Phase], list[Edit]]] = {}
-        for index, edit in single:
-            at_layer = self._edits.setdefault(edit.feature.layer, {})
-            moved = replace(edit, feature=on_device[edit.feature])
-            for phase in EDITED_PHASES[edit.at]:
-                at_layer.setdefault((index, phase), []).append(moved)
+        self._banks: dict[int, list[Bank]] = {}
+        for bank in banks(arms, hardware.device):
+            self._banks.setdefault(bank.layer, []).append(bank)
+        sets = [(i, e) for i, arm in enumerate(arms) for e in arm if isinstance(e, SetFeatures)]
         self._setters: dict[int, list[Setter]] = {}
-        for setter in setters([(i, edit) for i, edit in numbered if isinstance(edit, SetFeatures)]):
+        for setter in setters(sets):
             self._setters.setdefault(setter.transcoder.layer, []).append(setter)
 
     @property
     def layers(self) -> set[int]:
-        return {*self._edits, *self._setters}
+        return {*self._banks, *self._setters}
 
     def apply(
-        self, layer: int, states: Tensor, unedited: Indices, mlp: MlpInput, step: Tokens
+        self, layer: int, states: Tensor, unedited: Indices, mlp: MlpInput, step: Step
     ) -> tuple[Tensor, Indices]:
         """Edits a layer's output. Token `i` has the state `states[unedited[i]]`.
 
@@ -73,46 +48,42 @@ class Editor:
         """
         place = unedited
         for setter in self._setters.get(layer, ()):
-            tokens = setter.edited_tokens(step.arm, step.position)
-            if len(tokens):
-                alike = step.arm[tokens] * len(states) + place[tokens]
-                _, first, which = np.unique(alike, return_index=True, return_inverse=True)
-                one = tokens[first]
+            if len(tokens := setter.edited_tokens(step.arm, step.position)):
+                one, which = _distinct(tokens, step.arm, place)
                 where = unedited[one], step.arm[one], step.position[one]
                 moves = setter.displacement(mlp, *where, self._scratch_bytes)
-                edited = (states[torch.as_tensor(place[one])].float() + moves).to(states.dtype)
-                states, place = _with(states, place, [(tokens, which, edited)])
-        changes = []
-        for (index, edited_phase), edits in self._edits.get(layer, {}).items():
-            tokens = np.flatnonzero((step.arm == index) & (step.phase == edited_phase))
-            if len(tokens):
-                distinct, first, which = np.unique(place[tokens], True, True)
-                hidden = states[torch.as_tensor(distinct)]
-                changes.append(
-                    (tokens, which, _edited(hidden, edits, mlp, unedited[tokens[first]]))
-                )
-        return _with(states, place, changes) if changes else (states, place)
+                hidden = take(states, place[one])
+                states, place = _with(states, place, tokens, which, hidden, hidden.float() + moves)
+        here = self._banks.get(layer, [])
+        entries = [bank.entries[step.arm, step.phase] for bank in here]
+        if len(tokens := np.flatnonzero(np.not_equal(entries, NO_EDIT).any(0))):
+            one, which = _distinct(tokens, step.arm * len(Phase) + step.phase, place)
+            # Edits at one layer all read the unedited state, as features of one SAE do.
+            hidden = take(states, place[one])
+            total = hidden.float()
+            for bank, entry in zip(here, entries, strict=True):
+                if len(own := np.flatnonzero(entry[one] != NO_EDIT)):
+                    inside = bank.site != "output"
+                    read = mlp.at(bank.site, unedited[one[own]]) if inside else take(hidden, own)
+                    moves = bank.displacement(read, entry[one[own]])
+                    total = total.index_add(0, upload(own, total.device), moves)
+            states, place = _with(states, place, tokens, which, hidden, total)
+        return states, place
 
 
-def _with(states: Tensor, place: Indices, changes: Sequence[Change]) -> tuple[Tensor, Indices]:
+def _distinct(tokens: Indices, edit: Indices, place: Indices) -> tuple[Indices, Indices]:
+    """One token for each edit of each state, and for every token, which of those it is like."""
+    alike = edit[tokens] * (place.max() + 1) + place[tokens]
+    _, first, which = np.unique(alike, return_index=True, return_inverse=True)
+    return tokens[first], which
+
+
+def _with(
+    states: Tensor, place: Indices, tokens: Indices, which: Indices, before: Tensor, after: Tensor
+) -> tuple[Tensor, Indices]:
     """An edit that changes nothing leaves its token with the others, at no further cost."""
-    edited_place, count = place.copy(), len(states)
-    for tokens, which, edited in changes:
-        edited_place[tokens] = count + which
-        count += len(edited)
-    states = torch.cat([states, *(edited for _, _, edited in changes)])
-    tokens = np.flatnonzero(edited_place != place)
-    before, after = (states[torch.as_tensor(at[tokens])] for at in (place, edited_place))
-    same = tokens[(before == after).all(-1).cpu().numpy()]
-    edited_place[same] = place[same]
-    return states, edited_place
-
-
-def _edited(hidden: Tensor, edits: Sequence[Edit], mlp: MlpInput, places: Indices) -> Tensor:
-    """Edits at one layer all read the unedited state, as features of one SAE do."""
-    total = hidden.float()
-    for edit in edits:
-        site = edit.feature.site
-        read = hidden if site == "output" else mlp.at(site, places)
-        total = total + edit.feature.displacement(read, edit.change(edit.feature.activation(read)))
-    return total.to(hidden.dtype)
+    after = after.to(states.dtype)
+    changed = (before != after).any(-1).cpu().numpy()[which]  # the one wait for the device
+    edited = place.copy()
+    edited[tokens[changed]] = len(states) + which[changed]
+    return torch.cat([states, after]), edited

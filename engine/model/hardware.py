@@ -51,6 +51,27 @@ class Hardware:
         return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}{bfloat16}"
 
     @property
+    def packs_weights(self) -> bool:
+        """Only where that has been measured to pay, and to give the same bits in any batch."""
+        on_avx2 = not self.is_gpu and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        return on_avx2 and self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+    @property
+    def tile_rows(self) -> int | None:
+        """The one size of every matrix product, where kernels would vary with the size."""
+        return 512 if self.is_gpu else None
+
+    @property
+    def key_multiple(self) -> int:
+        """Keys are padded to this. Each padded length costs a GPU its own kernel launches."""
+        return 64 if self.is_gpu else 16
+
+    @property
+    def may_vary_with_the_batch(self) -> bool:
+        """Whether rounding could change enough outputs for a run to check."""
+        return self.is_gpu or self.dtype != torch.float32
+
+    @property
     def step_tokens(self) -> int:
         """Prompt tokens to start in one step: enough to fill the device, and no more."""
         return 16384 if self.is_gpu else 2048
@@ -68,16 +89,16 @@ class Hardware:
     def cache_bytes(self, weight_bytes: int) -> int:
         """The memory for keys and values, once the weights are loaded."""
         if self.is_gpu:
-            return torch.cuda.mem_get_info(self.device)[0] // 2
+            return torch.cuda.mem_get_info(self.device)[0] * 2 // 3
         # Enough for several hundred rows, past which a CPU gains little.
-        return min(psutil.virtual_memory().available // 3, max(GIB, weight_bytes))
+        return min(psutil.virtual_memory().available // 3, max(GIB, 2 * weight_bytes))
 
 
-def take_share(worker: int, workers: int) -> None:
-    """Gives this process one of the GPUs, and its share of the cores."""
+def take_share(seat: int, workers: int) -> None:
+    """Gives one of a host's workers a visible GPU, and its share of the cores."""
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))
     if torch.cuda.is_available():
-        torch.cuda.set_device(worker % torch.cuda.device_count())
+        torch.cuda.set_device(seat % torch.cuda.device_count())
 
 
 def _device(name: str) -> torch.device:

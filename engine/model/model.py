@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -24,6 +25,7 @@ from causalcheck.engine.model.tokenizer import Tokenizer
 
 T = TypeVar("T")
 
+SMALLEST_CACHE = 2**24
 OVERFLOW = (
     "The model gave non-finite values, so nothing can be measured. "
     "Use the dtype bfloat16 or float32, or a smaller edit."
@@ -44,7 +46,13 @@ class Model:
     """In each verb, `chat` sends a prompt as a user's message, and `progress` labels a bar."""
 
     def __init__(self, folder: Path, hardware: Hardware, cache_gb: float | None = None) -> None:
-        self.network = Network(folder, hardware)
+        try:
+            self.network = Network(folder, hardware)
+        except torch.OutOfMemoryError:
+            raise CausalcheckError(
+                f"The model's weights do not fit on {hardware.kind} in {hardware.dtype_name}. "
+                "Free the device, or use a smaller dtype."
+            ) from None
         self.tokenizer = Tokenizer(folder, self.network.context)
         automatic = hardware.cache_bytes(self.network.weight_bytes)
         self.cache_bytes = automatic if cache_gb is None else int(cache_gb * GIB)
@@ -108,11 +116,20 @@ class Model:
                 "none. Give SetFeatures frozen=False, or score a continuation."
             )
         encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
-        job = self._job([Row(encoded[prompt], arm) for arm, prompt in pairs], arms)
-        for running, finished in verbs.decode(job, max_new_tokens, repetition_penalty, progress):
-            self.largest_batch = max(self.largest_batch, running)
-            if finished:
-                yield {row.index: self._generation(row) for row in finished}
+        waiting = {index: Row(encoded[prompt], arm) for index, (arm, prompt) in enumerate(pairs)}
+        while True:
+            with self._shrinking():
+                indices, job = list(waiting), self._job(list(waiting.values()), arms)
+                for running, rows in verbs.decode(
+                    job, max_new_tokens, repetition_penalty, progress
+                ):
+                    self.largest_batch = max(self.largest_batch, running)
+                    finished = {indices[row.index]: self._generation(row) for row in rows}
+                    for index in finished:
+                        del waiting[index]
+                    if finished:
+                        yield finished
+                return
 
     def score(
         self,
@@ -137,7 +154,9 @@ class Model:
         self, rows: Sequence[Row], arms: Sequence[Arm], progress: str | None = None
     ) -> list[verbs.Scored]:
         """As `score`, for rows of tokens that each have their own arm."""
-        return verbs.score(self._job(rows, arms), progress)
+        while True:
+            with self._shrinking():
+                return verbs.score(self._job(rows, arms), progress)
 
     @torch.inference_mode()
     def next_token(self, states: Tensor) -> Tensor:
@@ -188,13 +207,28 @@ class Model:
         """As `activations`, for rows of tokens that each have their own arm and positions."""
         for layer in layers:
             self._check_layer(layer, "The activations")
-        job = self._job(rows, arms)
-        read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
-        return {layer: _finite(read.pop(layer)) for layer in list(read)}
+        while True:
+            with self._shrinking():
+                job = self._job(rows, arms)
+                read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
+                return {layer: _finite(read.pop(layer)) for layer in list(read)}
 
     def check_fit(self, transcoders: Transcoders) -> None:
         for layer, transcoder in transcoders.items():
             self._check_feature(layer, transcoder.width, "A transcoder")
+
+    @contextmanager
+    def _shrinking(self) -> Iterator[None]:
+        """Swallows running out of device memory, and halves the batch for the next try."""
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            if self.cache_bytes < SMALLEST_CACHE:
+                raise CausalcheckError(
+                    "The device runs out of memory even on a small batch. Free it, shorten the "
+                    "prompts, or use model.dtype=bfloat16."
+                ) from None
+            self.cache_bytes //= 2
 
     def _job(self, rows: Sequence[Row], arms: Sequence[Arm]) -> Job:
         edits = [edits_of(arm) for arm in arms]

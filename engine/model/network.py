@@ -9,9 +9,11 @@ from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.features.direction import Site
-from causalcheck.engine.model.attention import AttentionPlan, Indices, shared_attention
+from causalcheck.engine.model.attention import AttentionPlan, shared_attention
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.model.products import with_own_products
+from causalcheck.engine.model.transfer import Indices, take
 
 ATTENTION = "causalcheck"
 # The other kinds change with the longest sequence in the batch.
@@ -28,7 +30,7 @@ class MlpInput:
 
     def at(self, site: Site, places: Indices) -> Tensor:
         """The tokens at `places`, as a transcoder of that site reads them, in fp32."""
-        residual = self.residual[torch.as_tensor(places)]
+        residual = take(self.residual, places)
         if site == "mlp_input":
             residual = self.norm(residual)
         residual = residual.float()
@@ -43,7 +45,6 @@ class Network:
         self.hardware = hardware
         self._decoder = model.get_decoder().to(hardware.device)
         self._decoder.set_attn_implementation(ATTENTION)
-        self._head = model.get_output_embeddings().to(hardware.device)
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
 
         config = self._decoder.config
@@ -60,6 +61,8 @@ class Network:
         )
         self.slot_bytes = torch.Size(self.slot_shape).numel() * hardware.dtype.itemsize
         self.weight_bytes: int = sum(weight.nbytes for weight in self._decoder.parameters())
+        with_own_products(self._decoder, hardware)
+        self._head = with_own_products(model.get_output_embeddings().to(hardware.device), hardware)
 
     def embed(self, tokens: Tensor) -> Tensor:
         embedded: Tensor = self._decoder.embed_tokens(tokens)

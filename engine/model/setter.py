@@ -12,8 +12,8 @@ from torch.nn import functional
 from causalcheck.engine.features.edits import SetFeatures
 from causalcheck.engine.features.feature_set import SHAPE
 from causalcheck.engine.features.transcoder import Transcoder, jump_relu
-from causalcheck.engine.model.attention import Indices
 from causalcheck.engine.model.network import MlpInput
+from causalcheck.engine.model.transfer import Indices, upload
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,7 @@ class Setter:
         weights = transcoder.W_enc, transcoder.b_enc, transcoder.threshold, transcoder.W_dec
         W_enc, b_enc, threshold, W_dec = (w[torch.as_tensor(used)].to(inputs) for w in weights)
         arrays = token, feature, offsets[:-1], self.value[edits], position[token] > 0
-        tokens, features, starts, value, counts = (
-            torch.as_tensor(a, device=inputs.device) for a in arrays
-        )
+        tokens, features, starts, value, counts = (upload(a, inputs.device) for a in arrays)
 
         # Sums, not matrix products, so that an edit never depends on its batch.
         size = max(1, scratch_bytes // (8 * inputs[0].nbytes))

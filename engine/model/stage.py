@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, Indices, arrange
+from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, arrange
 from causalcheck.engine.model.network import MlpInput, Network
 from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.model.transfer import Indices, upload
 
 
 class Stage:
@@ -20,7 +21,8 @@ class Stage:
         self.layers = layers
         self._network = network
         self._capacity = capacity
-        width = (longest // PROMPT_TILE + 1) * PROMPT_TILE
+        multiple = max(PROMPT_TILE, network.hardware.key_multiple)
+        width = (longest // multiple + 1) * multiple
         self._slots = np.full((0, width), EMPTY, np.int32)  # [rows, positions]
         self._free: Indices = np.arange(1, capacity + 1)
         device, dtype = network.hardware.device, network.hardware.dtype
@@ -73,12 +75,11 @@ class Stage:
         """Computes the tokens that `share` chose. `clean` is as in `AttentionPlan`."""
         network, device = self._network, hidden.device
         most_keys = network.hardware.scratch_bytes // network.slot_bytes
+        tiles = arrange(row, position, phase, generated, self._slots, most_keys, network.hardware)
         plan = AttentionPlan(
             self._cache,
-            torch.as_tensor(self._slots[row, position], dtype=torch.long, device=device),
-            list(arrange(row, position, phase, generated, self._slots, most_keys, device)),
-            None
-            if clean is None
-            else pad_rows(torch.as_tensor(clean, device=device)[:, None])[:, 0],
+            upload(self._slots[row, position].astype(np.int64), device),
+            list(tiles),
+            None if clean is None else pad_rows(upload(clean, device)[:, None])[:, 0],
         )
-        return network.run(self.layers, hidden, torch.as_tensor(position, device=device), plan)
+        return network.run(self.layers, hidden, upload(position, device), plan)

@@ -7,6 +7,7 @@ from typing import Any
 from causalcheck.engine.errors import CausalcheckError, first_line
 
 Tokens = tuple[int, ...]
+MOST_CHARACTERS = 1_000_000
 
 
 class Tokenizer:
@@ -86,6 +87,11 @@ class Tokenizer:
 
     def _rendered(self, prompt: str, chat: bool) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
+        if len(prompt) > MOST_CHARACTERS:
+            raise CausalcheckError(
+                f"The prompt that starts {prompt[:60]!r} has {len(prompt):,} characters, and the "
+                f"limit is {MOST_CHARACTERS:,}. Shorten it."
+            )
         if chat:
             if not self._tokenizer.chat_template:
                 raise CausalcheckError("The model has no chat template. Use raw prompts.")

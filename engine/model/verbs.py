@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.features.direction import Site
-from causalcheck.engine.model.attention import Indices
 from causalcheck.engine.model.batch import TWIN, Batch, Job, Output
 from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.transfer import Indices, take, upload
 from causalcheck.engine.progress import progress_bar
 
 Stop = Literal["end_token", "length", "non_finite"]
@@ -31,6 +31,7 @@ class Scored:
     log_probabilities: Tensor
     state: Tensor
     """The last layer's output at the last prompt token, from which the next token follows."""
+    fired: int
 
 
 @torch.inference_mode()
@@ -79,7 +80,7 @@ def score(job: Job, label: str | None) -> list[Scored]:
     """Each row's continuation, given its prompt."""
     network, last = job.network, job.network.depth - 1
     results: dict[int, Scored] = {}
-    for indices, spans, outputs in _single_pass(_without_last_token(job), [last], label):
+    for indices, spans, outputs, fired in _single_pass(_without_last_token(job), [last], label):
         rows, output = [job.rows[index] for index in indices], outputs[last]
         pairs = list(zip(spans, rows, strict=True))
         predicting = [span[len(row.prompt) - 1 :][: len(row.continuation)] for span, row in pairs]
@@ -87,9 +88,8 @@ def score(job: Job, label: str | None) -> list[Scored]:
         values = _log_probabilities(network, output, np.concatenate(predicting), targets)
         ends = output.place[[span[len(row.prompt) - 1] for span, row in pairs]]
         each = values.split(list(map(len, predicting)))
-        results.update(
-            zip(indices, map(Scored, each, output.states[torch.as_tensor(ends)].cpu()), strict=True)
-        )
+        scored = map(Scored, each, take(output.states, ends).cpu(), fired)
+        results.update(zip(indices, scored, strict=True))
     return [results[index] for index in range(len(job.rows))]
 
 
@@ -97,12 +97,12 @@ def score(job: Job, label: str | None) -> list[Scored]:
 def gradients(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
     """For a job of one row: its continuation's log-probability, by each layer's output."""
     [row], last = job.rows, job.network.depth - 1
-    [(_, [span], outputs)] = _single_pass(_without_last_token(job), {*layers, last}, None)
+    [(_, [span], outputs, _)] = _single_pass(_without_last_token(job), {*layers, last}, None)
     predicting, targets = span[len(row.prompt) - 1 :], np.array(row.continuation)
     total = _log_probabilities(job.network, outputs[last], predicting, targets).sum()
     found = torch.autograd.grad(total, [outputs[layer].states for layer in layers])
     return {
-        layer: gradient[torch.as_tensor(outputs[layer].place[span])].float().cpu()
+        layer: take(gradient, outputs[layer].place[span]).float().cpu()
         for layer, gradient in zip(layers, found, strict=True)
     }
 
@@ -117,7 +117,7 @@ def residuals(
 ) -> dict[int, list[Tensor]]:
     """For each layer and row, the fp32 states at that row's `positions`, the sites side by side."""
     results: dict[tuple[int, int], Tensor] = {}
-    for indices, spans, outputs in _single_pass(job, layers, label):
+    for indices, spans, outputs, _ in _single_pass(job, layers, label):
         wanted = [span[list(positions[i])] for i, span in zip(indices, spans, strict=True)]
         for layer, output in outputs.items():
             states = torch.cat([output.at(site, np.concatenate(wanted)) for site in sites], -1)
@@ -147,14 +147,15 @@ def _log_probabilities(
 
 def _single_pass(
     job: Job, layers: Collection[int], label: str | None
-) -> Iterator[tuple[list[int], list[Indices], dict[int, Output]]]:
-    """Feeds each row once. Yields a step's rows, where their tokens lie, and the outputs."""
+) -> Iterator[tuple[list[int], list[Indices], dict[int, Output], list[int]]]:
+    """Feeds each row once. Yields a step's rows, their tokens' places, the outputs and `fired`."""
     batch = Batch(job, layers)
     with progress_bar(label, len(job.rows)) as bar:
         while batch.refill():
             ends = batch.rows["length"].cumsum()
             indices = [index for index in batch.rows["index"].tolist() if index != TWIN]
-            yield indices, np.split(np.arange(ends[-1]), ends[:-1])[: len(indices)], batch.step()
+            spans = np.split(np.arange(ends[-1]), ends[:-1])[: len(indices)]
+            yield indices, spans, batch.step(), batch.rows["fired"].tolist()
             bar.update(len(indices))
             batch.retire(np.ones(len(ends), bool))
 
@@ -167,7 +168,7 @@ def _greedy(
     tokens = []
     for chunk, logits, finite in _logits(network, states, distinct):
         if penalty != 1:
-            seen = torch.as_tensor(history[first[chunk]], device=logits.device)
+            seen = upload(history[first[chunk]], logits.device)
             values = logits.gather(1, seen)
             logits.scatter_(1, seen, torch.where(values < 0, values * penalty, values / penalty))
         tokens.append(logits.argmax(-1).where(finite, NON_FINITE))
@@ -180,4 +181,4 @@ def _logits(
     """Logits in chunks of equal size, since a vocabulary's worth for every row may not fit."""
     chunks = -(-len(places) // network.hardware.logit_rows)
     for chunk in np.array_split(np.arange(len(places)), chunks):
-        yield chunk, *network.logits(states[torch.as_tensor(places[chunk])])
+        yield chunk, *network.logits(take(states, places[chunk]))
