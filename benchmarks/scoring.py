@@ -11,9 +11,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sweep import PENALTY, dense_features, recurrent_features, split_examples, timed
+from peers import PENALTY
+from timing import timed
+from workloads import MODEL, WORKLOADS, Material
 
-from causalcheck.engine import Model, Scale
+from causalcheck.engine import Model
 from causalcheck.engine.metrics.comet.checkpoint import comet_files
 from causalcheck.engine.metrics.comet.regression import Regression
 from causalcheck.engine.metrics.metric import Inputs, one_line
@@ -32,13 +34,15 @@ json.dump([time.perf_counter() - start, scores], open(sys.argv[3], "w"))
 
 
 def sweep_outputs(options: argparse.Namespace) -> list[Inputs]:
-    discovery, evaluated = split_examples(options.data, options.prompts)
-    model = Model.load(options.model)
-    choose = recurrent_features if options.features == "sae" else dense_features
-    features = choose(model, [example.prompt for example in discovery], [8, 12, 16, 20])
-    arms = [None, *(Scale(feature, dose) for feature in features for dose in (0.0, 2.0))]
-    prompts = [example.prompt for example in evaluated]
-    out = model.generate(prompts, arms, max_new_tokens=48, repetition_penalty=PENALTY)
+    model, sweep = Model.load(MODEL), WORKLOADS["sweep"]
+    material = Material(options.data, model)
+    evaluated = material.examples("wmt")[: sweep.count]
+    out = model.generate(
+        material.prompts(sweep),
+        material.arms(sweep),
+        max_new_tokens=sweep.new_tokens,
+        repetition_penalty=PENALTY,
+    )
     return [
         (example.source, one_line(generation.text), example.reference)
         for arm in out
@@ -62,9 +66,6 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder of WMT24++ files")
     parser.add_argument("comet", help="a COMET model's folder or hub name")
     parser.add_argument("environment", type=Path, help="one that has unbabel-comet")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--prompts", type=int, default=64)
-    parser.add_argument("--features", choices=["sae", "dense"], default="sae")
     parser.add_argument("--peer-batches", type=int, nargs="+", default=[9, 16])
     options = parser.parse_args()
 

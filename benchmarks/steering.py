@@ -17,7 +17,7 @@ import numpy as np
 import safetensors.torch
 import torch
 import transformers
-from sweep import timed
+from timing import timed
 
 from causalcheck.engine import Lab, Probe, load_study
 from causalcheck.engine.model.checkpoint import find_checkpoint

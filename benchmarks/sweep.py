@@ -1,160 +1,144 @@
-"""Times a sweep on the engine and on batched `generate` with a hook, side by side.
+"""Times the engine beside the published method, batched `generate` and nnsight.
 
-python benchmarks/sweep.py DIR_OF_WMT24PP_FILES
+python benchmarks/sweep.py DIR_OF_WMT24PP_FILES [WORKLOAD ...]
+
+A peer runs each arm on its own, so it is timed on the baseline and on one edited arm, at its best
+batch size, and scaled. --every-arm times `generate` on all of them.
 """
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from statistics import fmean
+from typing import Any
+from unittest import mock
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peers import PENALTY, Peers
+from timing import timed
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from workloads import MODEL, WORKLOADS, Material, Workload
 
-from causalcheck.engine import Direction, Model, Sae, Scale, load_study, read_parallel
-from causalcheck.engine.data.split import split
-from causalcheck.engine.features.training import train_sae
+from causalcheck.engine import Model, Scale
 from causalcheck.engine.model.checkpoint import find_checkpoint
-from causalcheck.engine.study.examples import Example, examples
-from causalcheck.engine.study.fields import Training
 
-T = TypeVar("T")
-Tokens = tuple[int, ...]
-
-SETTING, PENALTY = "en2fr_en", 1.1
+PUBLISHED_PROMPTS = 4
 
 
-class Peer:
-    """What a careful user of Transformers writes: sorted by length, batched, a rank-one hook."""
-
-    def __init__(self, folder: Path, like: Model, new_tokens: int) -> None:
-        hardware = like.network.hardware
-        self.model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=hardware.dtype)
-        self.model.to(hardware.device)
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, padding_side="left")
-        self.end_tokens, self.new_tokens = like.network.end_tokens, new_tokens
-
-    def generate(self, prompts: Sequence[str], arm: Scale | None, batch: int) -> list[Tokens]:
-        ordered = sorted(prompts, key=lambda prompt: len(self.tokenizer.encode(prompt)))
-        done: dict[str, Tokens] = {}
-        with self._hook(arm) if arm else nullcontext():
-            for start in range(0, len(ordered), batch):
-                chunk = ordered[start : start + batch]
-                inputs = self.tokenizer(chunk, padding=True, return_tensors="pt")
-                output = self.model.generate(
-                    **inputs.to(self.model.device),
-                    do_sample=False,
-                    max_new_tokens=self.new_tokens,
-                    repetition_penalty=PENALTY,
-                )
-                rows = output[:, inputs.input_ids.shape[1] :].tolist()
-                done.update(zip(chunk, map(self._until_end, rows), strict=True))
-        return [done[prompt] for prompt in prompts]
-
-    def _hook(self, arm: Scale) -> Any:
-        feature = arm.feature.to(self.model.device)
-
-        def edit(module: Any, inputs: Any, output: torch.Tensor) -> None:
-            last = output[:, -1]
-            last += (arm.value - 1) * feature.activation(last)[:, None] * feature.write
-
-        return self.model.get_decoder().layers[feature.layer].register_forward_hook(edit)
-
-    def _until_end(self, tokens: list[int]) -> Tokens:
-        ends = [place + 1 for place, token in enumerate(tokens) if token in self.end_tokens]
-        return tuple(tokens[: min(ends, default=len(tokens))])
+def ceiling(model: Model) -> float:
+    """Operations a second in a large matrix product."""
+    hardware, size = model.network.hardware, 2048
+    square = torch.randn(size, size, dtype=hardware.dtype, device=hardware.device)
+    return 2 * size**3 / min(timed(lambda: float((square @ square)[0, 0]))[0] for _ in range(8))
 
 
-def split_examples(data: Path, count: int) -> tuple[list[Example], list[Example]]:
-    """The discovery rows, and the first `count` evaluation rows."""
-    study, corpus = load_study("smol"), read_parallel(data)
-    discovery, evaluation = split(corpus, study.data.discovery_rows, study.data.seed)
-    return examples(study, corpus, discovery, SETTING), examples(
-        study, corpus, evaluation[:count], SETTING
+def operations_of(folder: Path) -> tuple[float, float]:
+    """In the products of one token: in a layer, and for its logits."""
+    with torch.device("meta"):
+        shell = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    layer, head = shell.get_decoder().layers[0], shell.get_output_embeddings()
+    return 2 * sum(weight.numel() for weight in layer.parameters()), 2 * head.weight.numel()
+
+
+def with_vocabulary(folder: Path, size: int, into: Path) -> Path:
+    """The new rows are the mean of the old, so their logits are never the largest."""
+    wider: Any = AutoModelForCausalLM.from_pretrained(folder)
+    rows = wider.get_input_embeddings().weight.detach().clone()
+    wider.resize_token_embeddings(size, mean_resizing=False).weight.data[len(rows) :] = rows.mean(0)
+    wider.save_pretrained(into)
+    AutoTokenizer.from_pretrained(folder).save_pretrained(into)
+    return into
+
+
+def compare(
+    folder: Path, model: Model, material: Material, workload: Workload, every_arm: bool
+) -> None:
+    prompts, arms, new_tokens = (
+        material.prompts(workload),
+        material.arms(workload),
+        workload.new_tokens,
     )
+    network, peers, (in_layer, in_head) = model.network, Peers(folder, model), operations_of(folder)
+    generate = partial(model.generate, max_new_tokens=new_tokens, repetition_penalty=PENALTY)
+    model.generate(prompts[:2], max_new_tokens=2)  # each side starts warm
+    peers.hooked(prompts[:2], None, 2, 2)
 
+    done, run, logits = [0.0], network.run, network.logits
 
-def recurrent_features(model: Model, prompts: list[str], layers: list[int]) -> list[Direction]:
-    """At each layer, the SAE feature that is most active at the prompts' last token."""
-    features: list[Direction] = []
-    for layer, states in model.activations(prompts, layers, "all").items():
-        with tempfile.TemporaryDirectory() as folder:
-            hidden = torch.cat([tokens[1:] for tokens in states])
-            train_sae(hidden, layer, Training(), Path(folder), label=None)
-            sae = Sae.load(folder)
-        activity = sae.encode(torch.stack([tokens[-1] for tokens in states])).mean(0)
-        features.append(sae.feature(int(activity.argmax())))
-    return features
+    def counted_run(layers: range, hidden: torch.Tensor, *rest: Any) -> Any:
+        done[0] += in_layer * len(layers) * len(hidden)
+        return run(layers, hidden, *rest)
 
+    def counted_logits(hidden: torch.Tensor) -> Any:
+        done[0] += in_head * len(hidden)
+        return logits(hidden)
 
-def dense_features(model: Model, prompts: list[str], layers: list[int]) -> list[Direction]:
-    """The mean last-token state, which fires on every token: the least that can be shared."""
-    means = {k: torch.cat(v).mean(0) for k, v in model.activations(prompts, layers).items()}
-    return [Direction(layer, h / h.norm(), h / h.norm()) for layer, h in means.items()]
+    with mock.patch.multiple(network, run=counted_run, logits=counted_logits):
+        seconds, out = timed(partial(generate, prompts, arms))
+    tokens = sum(len(generation.tokens) for row in out for generation in row)
+    fed = len(arms) * sum(len(each) - 1 for each in model.tokenizer.encode(prompts, False)) + tokens
+    unshared = fed * in_layer * network.depth + tokens * in_head
+    edited = [pair for row in out[1:] for pair in zip(out[0], row, strict=True)]
+    changed = fmean(a.tokens != b.tokens for a, b in edited)
+    share = done[0] / seconds / ceiling(model)
+    print(f"  engine: {seconds:.1f} s, {tokens / seconds:.0f} tokens/s, {share:.0%} of the ceiling")
+    print(f"  edits changed {changed:.0%} of outputs", flush=True)
 
+    sizes = [size for size in (16, 32, 64) if size <= len(prompts)]
+    trials = {size: timed(partial(peers.hooked, prompts, None, new_tokens, size)) for size in sizes}
+    batch = min(trials, key=lambda size: trials[size][0])
+    timed_arms = range(1, len(arms)) if every_arm else [len(arms) // 2]
+    runs = {
+        i: timed(partial(peers.hooked, prompts, arms[i], new_tokens, batch)) for i in timed_arms
+    }
+    sampled = arms[len(arms) // 2]
+    assert isinstance(sampled, Scale)
+    peers.nnsight(prompts[:2], sampled, 2, 2)
+    traced_seconds, traced = timed(partial(peers.nnsight, prompts, sampled, new_tokens, batch))
 
-def timed(work: Callable[[], T]) -> tuple[float, T]:
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
+    pairs = [
+        (ours.tokens, theirs)
+        for index, (_, row) in [(0, trials[batch]), *runs.items(), (len(arms) // 2, (0, traced))]
+        for ours, theirs in zip(out[index], row, strict=True)
+    ]
+    each = {"generate": fmean(took for took, _ in runs.values()), "nnsight": traced_seconds}
+    totals = {name: trials[batch][0] + (len(arms) - 1) * took for name, took in each.items()}
+    for name, total in totals.items():
+        print(f"  {name} at batch {batch}: {total:.1f} s, {total / seconds:.2f} times as long")
+    ratio, sharing = min(totals.values()) / seconds, unshared / done[0]
+    print(f"  {ratio:.2f} = {sharing:.2f} for shared work * {ratio / sharing:.2f} for efficiency")
+    print(f"  same tokens: {sum(a == b for a, b in pairs)} of {len(pairs)}", flush=True)
+
+    if workload == WORKLOADS["sweep"]:
+        by_length, step = sorted(prompts, key=len), len(prompts) // PUBLISHED_PROMPTS
+        sample = by_length[step // 2 :: step]
+        one = fmean(timed(partial(peers.published, p, sampled, new_tokens))[0] for p in sample)
+        total = one * len(prompts) * (len(arms) - 1)
+        print(f"  published, scaled: {total:.0f} s, {total / seconds:.0f} times as long")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of WMT24++ files")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("workloads", nargs="*", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--prompts", type=int, default=64)
-    parser.add_argument("--new-tokens", type=int, default=48)
-    parser.add_argument("--layers", type=int, nargs="+", default=[8, 12, 16, 20])
-    parser.add_argument("--features", choices=["sae", "dense"], default="sae")
-    parser.add_argument("--peer-batches", type=int, nargs="+", default=[16, 32, 64])
+    parser.add_argument("--every-arm", action="store_true")
     options = parser.parse_args()
 
-    both = split_examples(options.data, options.prompts)
-    discovery, prompts = ([example.prompt for example in each] for each in both)
-    folder = find_checkpoint(options.model)
+    folder = find_checkpoint(MODEL)
     model = Model.load(folder, options.dtype)
-    peer = Peer(folder, model, options.new_tokens)
-    choose = recurrent_features if options.features == "sae" else dense_features
-    features = choose(model, discovery, options.layers)
-    arms = [None, *(Scale(feature, dose) for feature in features for dose in (0.0, 2.0))]
-
-    hardware = model.network.hardware
+    hardware, material = model.network.hardware, Material(options.data, model)
     print(f"{hardware.kind}, {torch.get_num_threads()} threads, {hardware.dtype_name}")
-    print(f"{len(prompts)} prompts, {len(arms)} arms, {options.new_tokens} new tokens", flush=True)
-    decoding = {"max_new_tokens": options.new_tokens, "repetition_penalty": PENALTY}
-    seconds, out = timed(lambda: model.generate(prompts, arms, **decoding))
-    ours = [generation.tokens for row in out for generation in row]
-    edited = [pair for row in out[1:] for pair in zip(out[0], row, strict=True)]
-    print(f"engine: {seconds:.1f} s, {sum(map(len, ours)) / seconds:.0f} tokens/s")
-    unchanged = sum(a.tokens == b.tokens for a, b in edited) / len(edited)
-    fired = sum(b.fired for _, b in edited) / sum(len(b.tokens) for _, b in edited)
-    print(f"edits fired at {fired:.0%} of steps, and left {unchanged:.0%} of outputs unchanged")
-
-    # The peer gets its best batch size, found on the baseline arm; the search is not charged.
-    trials = {
-        size: timed(partial(peer.generate, prompts, None, size)) for size in options.peer_batches
-    }
-    batch = min(trials, key=lambda size: trials[size][0])
-    print(
-        "peer's baseline arm:",
-        ", ".join(f"{t:.1f} s at batch {n}" for n, (t, _) in trials.items()),
-        flush=True,
-    )
-    runs = [
-        trials[batch],
-        *(timed(partial(peer.generate, prompts, arm, batch)) for arm in arms[1:]),
-    ]
-    peer_seconds = sum(arm_seconds for arm_seconds, _ in runs)
-    theirs = [tokens for _, row in runs for tokens in row]
-    print(f"peer: {peer_seconds:.1f} s at batch {batch}")
-    print(f"same tokens: {sum(a == b for a, b in zip(ours, theirs, strict=True))} of {len(ours)}")
-    print(f"the engine is {peer_seconds / seconds:.2f} times as fast")
+    print(f"ceiling: {ceiling(model) / 1e9:.0f} GFLOP/s")
+    for name in options.workloads or WORKLOADS:
+        print(f"{name}: {(workload := WORKLOADS[name])}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            used = folder, model
+            if workload.vocabulary:
+                wider = with_vocabulary(folder, workload.vocabulary, Path(scratch))
+                used = wider, Model.load(wider, options.dtype)
+            compare(*used, material, workload, options.every_arm)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.feature_set import FeatureSet as FeatureSet
     from causalcheck.engine.features.sae import Sae as Sae
     from causalcheck.engine.features.transcoder import Transcoders as Transcoders
+    from causalcheck.engine.features.vectors import read_direction as read_direction
     from causalcheck.engine.lab.lab import Lab as Lab
     from causalcheck.engine.lab.plan import Condition as Condition
     from causalcheck.engine.lab.plan import Each as Each
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.stats.verdicts import all_of as all_of
     from causalcheck.engine.stats.verdicts import judge as judge
     from causalcheck.engine.stats.verdicts import judge_equivalence as judge_equivalence
+    from causalcheck.engine.stats.verdicts import rows_needed as rows_needed
     from causalcheck.engine.study.load import load_study as load_study
     from causalcheck.engine.study.schema import Study as Study
 
@@ -116,8 +118,10 @@ _MODULES = {
     "partial_conjunction": "stats.multiplicity",
     "percentile_p": "stats.bootstrap",
     "range_table": "entities.curves",
+    "read_direction": "features.vectors",
     "read_graph": "data.graph",
     "read_parallel": "data.read",
+    "rows_needed": "stats.verdicts",
     "working_doses": "entities.curves",
 }
 __all__ = list(_MODULES)

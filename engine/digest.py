@@ -2,12 +2,24 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 
 def digest(*parts: object) -> str:
     """The SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def texts_digest(texts: Sequence[str]) -> str:
+    """Several times as fast as `digest`, for the million texts of a large study."""
+    joined = "".join([str(list(map(len, texts))), *texts])
+    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()
+
+
+def row_key(common: str, row: str) -> str:
+    """From two hashes. Rows that are read together lie together in the store's index."""
+    return common[:32] + row[:32]
 
 
 def file_digest(path: Path) -> str:

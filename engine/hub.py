@@ -65,6 +65,12 @@ def cached_file(
     return Path(found) if isinstance(found, str) else None
 
 
+def cached_revision(repository: str) -> str | None:
+    folder = f"models--{repository.replace('/', '--')}"
+    head = Path(huggingface_hub.constants.HF_HUB_CACHE, folder, "refs", "main")
+    return head.read_text().strip() if head.is_file() else None
+
+
 @contextmanager
 def hub_errors(
     what: str, repository: str, folder_key: str, kind: RepositoryType = "model"

@@ -1,12 +1,31 @@
 """The report as one self-contained page."""
 
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib.resources import files
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from causalcheck.reports.schema import Report
-from causalcheck.reports.summary import PROTOCOL, UNCORRECTED, against_the_paper, headline, number
+from causalcheck.reports import summary
+from causalcheck.reports.evidence import Examples
+from causalcheck.reports.schema import ClaimResult, NotRun, Report
 
 
-def render_html(report: Report) -> str:
+@dataclass(frozen=True)
+class Grid:
+    """Settings by hypothesis, for the claims that share their settings."""
+
+    hypotheses: list[ClaimResult]
+    cells: dict[str, list[ClaimResult | NotRun | None]]
+
+
+def render_html(report: Report, examples: Examples | None = None) -> str:
+    # matplotlib takes half a second to import, which the other commands need not pay.
+    from causalcheck.reports import figures
+    from causalcheck.reports.side_by_side import side_by_side
+
     environment = Environment(
         loader=PackageLoader("causalcheck.reports", "templates"),
         autoescape=True,
@@ -14,23 +33,44 @@ def render_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"number": number, "reach": _reach(report)}
+    environment.globals["number"] = summary.number
+    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    script = (files("causalcheck.reports") / "templates/filter.js").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
         report=report,
-        headline=headline(report),
-        against_the_paper=against_the_paper(report),
-        protocol=PROTOCOL,
-        uncorrected=UNCORRECTED,
+        summary=summary,
+        grids=_grids(report),
+        forests=list(figures.forests(report)),
+        dose_curves=list(figures.dose_curves(report)),
+        controls=list(figures.controls(report)),
+        heat_maps=list(figures.heat_maps(report)),
+        outputs=list(side_by_side(report, examples)) if examples else [],
+        study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _reach(report: Report) -> dict[str, float]:
-    """By metric, half the width of the axis that all of its intervals are drawn on."""
-    reach: dict[str, float] = {}
-    for effect in (effect for claim in report.claims for effect in claim.effects):
-        published = effect.published.change if effect.published else 0
-        # The interval of a few rows can be vast, and would flatten all the others.
-        interval = effect.ci if effect.is_testable else ()
-        ends = map(abs, (*interval, effect.smallest_effect, published))
-        reach[effect.metric] = max(reach.get(effect.metric, 0), *ends)
-    return reach
+def _grids(report: Report) -> list[Grid]:
+    """A test joins the grid that has any of its settings: translation, tasks and languages part."""
+    tests: dict[str, dict[str, ClaimResult | NotRun]] = {}
+    for claim in [*report.claims, *report.not_run]:
+        if claim.setting:
+            tests.setdefault(claim.id.removesuffix(f"[{claim.setting}]"), {})[claim.setting] = claim
+    groups: list[list[dict[str, ClaimResult | NotRun]]] = []
+    for test in (test for test in tests.values() if _judged(test)):
+        near = (group for group in groups if any(test.keys() & other for other in group))
+        if (group := next(near, None)) is None:
+            groups.append(group := [])
+        group.append(test)
+    return [
+        Grid(
+            [_judged(test)[0] for test in group],
+            {setting: [test.get(setting) for test in group] for each in group for setting in each},
+        )
+        for group in groups
+    ]
+
+
+def _judged(test: dict[str, ClaimResult | NotRun]) -> list[ClaimResult]:
+    return [claim for claim in test.values() if isinstance(claim, ClaimResult)]

@@ -1,13 +1,13 @@
 """What `report.json` holds. docs/report.md describes it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from causalcheck.engine.lab.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.verdicts import Table, Verdict
+from causalcheck.engine.stats.verdicts import Conclusion, Table, Verdict
 
 SCHEMA = 1
 
@@ -25,14 +25,33 @@ class ClaimResult:
     note: str | None
     effects: list[Finding]
     tables: list[Table] = field(default_factory=list)
+    conclusions: list[Conclusion] = field(default_factory=list)
+    """The verdict is their conjunction."""
 
     @property
     def deciding_effects(self) -> list[Finding]:
         return [effect for effect in self.effects if effect.decides]
 
+    def as_error(self, reason: str) -> "ClaimResult":
+        why = [Conclusion("error", None, {})]
+        return replace(self, verdict="error", reason=reason, effects=[], tables=[], conclusions=why)
+
+
+@dataclass(frozen=True)
+class NotRun:
+    """A claim of the study that has no verdict in this report."""
+
+    id: str
+    claim: str
+    setting: str | None
+    selected: bool
+    """True if the run was to judge it: it stopped first, or the claim is another shard's."""
+
 
 @dataclass(frozen=True)
 class Provenance:
+    """The model, features, data, code and machine behind the results."""
+
     model: str
     model_revision: str | None
     model_sha256: str
@@ -44,56 +63,45 @@ class Provenance:
     """None if only claims about entities ran."""
     transcoders_sha256: str | None = None
     trained_transcoders: list[TrainedDictionary] = field(default_factory=list)
+    data: dict[str, str] = field(default_factory=dict)
+    dictionaries: dict[str, str] = field(default_factory=dict)
+    engine_sha256: str | None = None
+    system: str | None = None
 
 
 @dataclass(frozen=True)
 class Work:
+    """What the run had to compute."""
+
     generated_tokens: int = 0
-    """What this run had to generate, as against what it found in the store."""
+    """What this run had to generate or score, as against what it found in the store."""
     largest_batch: int = 0
     """The most rows that ran together."""
     cache_bytes: int = 0
     """The memory allowed for keys and values, which bounds the batch."""
+    rechecked: int = 0
+    changed_on_recheck: int = 0
+    """Of the outputs that were generated a second time, in another batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    schema: int = SCHEMA
+    """The verdicts of one run of a study, with their effects and their provenance."""
+
+    schema: Annotated[int, Field(le=SCHEMA)] = SCHEMA
     created: str
+    command: str | None = None
     partial: bool = False
-    """Whether the run stopped before all of its claims were judged."""
+    """Whether some of the selected claims were not judged."""
     claims: list[ClaimResult]
+    not_run: list[NotRun] = field(default_factory=list)
     work: Work = field(default_factory=Work)
     provenance: Provenance | None
     study: dict[str, Any]
 
-    def merged(self, other: "Report") -> "Report":
-        """With the claims and work of another part of the same run."""
-        claims = {claim.id: claim for claim in other.claims + self.claims}
-        for claim in other.claims:
-            if claim.verdict != "error":  # a measurement outranks another worker's failure to start
-                claims[claim.id] = claim
-        work = Work(
-            self.work.generated_tokens + other.work.generated_tokens,
-            max(self.work.largest_batch, other.work.largest_batch),
-            max(self.work.cache_bytes, other.work.cache_bytes),
-        )
-        # The study's settings in their order, then other tasks, then the claims that span settings.
-        place = {name: index for index, name in enumerate(self.study["settings"])}
-
-        def order(claim: ClaimResult) -> tuple[int, bool, str, int, str]:
-            setting, declared = (
-                claim.setting or "",
-                self.study["claims"]["declared"].index(claim.claim),
-            )
-            return place.get(setting, len(place)), not setting, setting, declared, claim.id
-
-        return replace(
-            self,
-            claims=sorted(claims.values(), key=order),
-            work=work,
-            provenance=self.provenance or other.provenance,
-        )
+    @property
+    def effects(self) -> list[Finding]:
+        return [effect for claim in self.claims for effect in claim.effects]
 
     @property
     def is_good(self) -> bool:
@@ -105,6 +113,10 @@ class Report:
     @staticmethod
     def from_json(data: str | bytes) -> "Report":
         return _ADAPTER.validate_json(data)
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | _ADAPTER.json_schema()
 
 
 _ADAPTER = TypeAdapter(Report)

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import settings
 
 from causalcheck.engine import Model
+from causalcheck.reports.cli import main
 
 import planted
 import tiny
 from oracle import Oracle
-
-CLAIMS = Path(__file__).parents[1] / "claims"
+from runs import command_line
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -106,25 +106,32 @@ class Result:
     def verdicts(self):
         return [claim["verdict"] for claim in self.report["claims"]]
 
+    def verified(self):
+        return main(["verify", str(self.folder)]) == 0
+
     def claim(self, part_of_id):
         [found] = [claim for claim in self.report["claims"] if part_of_id in claim["id"]]
         return found
 
 
 @pytest.fixture
+def command(capfd):
+    """Runs `causalcheck`, and gives its status and its output."""
+    return lambda *arguments: (main(list(map(str, arguments))), "".join(capfd.readouterr()))
+
+
+@pytest.fixture
 def run(planted_study, tmp_path, monkeypatch, capfd):
-    """Runs pytest in an empty folder. Keywords are study keys, with `__` for the dot."""
+    """Runs pytest in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CI", raising=False)  # with it, pytest repeats each message in full
 
-    def run(*arguments, target=CLAIMS, study=planted_study, fresh_process=False, **keys):
-        command = [str(target), f"--study={study}", "--claims-cache=store", *arguments]
-        command += [f"--study-set={key.replace('__', '.')}={value}" for key, value in keys.items()]
-        command += ["--import-mode=importlib", "-p", "no:cacheprovider"]
+    def run(*arguments, study=planted_study, fresh_process=False, into="claims-report", **keys):
+        command = command_line(*arguments, f"--claims-report={into}", study=study, **keys)
         if fresh_process:
             status = subprocess.call([sys.executable, "-m", "pytest", *command])
         else:
             status = pytest.main(command)
-        return Result(status, "".join(capfd.readouterr()), tmp_path / "claims-report")
+        return Result(status, "".join(capfd.readouterr()), tmp_path / into)
 
     return run

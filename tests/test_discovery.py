@@ -140,7 +140,7 @@ def test_random_directions_keep_the_coefficient_and_the_norm(lab_with):
 def test_matched_features_fire_as_often_and_move_the_state_as_far(lab_with, saes, oracle):
     lab, sae = lab_with("selection.discovery_rows=6", "decoding.max_new_tokens=8"), saes[1][2]
     states = []
-    for example in lab.groups._examples("en2fr_en"):
+    for example in lab.discovery_examples("en2fr_en"):
         last = len(example.prompt.encode())
         states.append(oracle.residual(example.prompt + example.reference, 2)[last : last + 8])
     activations = sae.encode(torch.cat(states))

@@ -190,6 +190,7 @@ def test_gemma2_entities_runs_end_to_end_in_both_formats(run, tmp_path):
     result = run(transcoders__path=tmp_path / "scope", **keys)
     claims = result.report["claims"]
     assert "error" not in result.verdicts, result.output
+    assert result.verified()
     assert {claim["claim"] for claim in claims} == set(study.claims.declared)
     assert (len(claims), result.status) == (45, 1)  # random weights miss the published values
     source = [

@@ -136,6 +136,7 @@ def test_a_whole_study_runs_with_only_sources_and_sizes_changed(
     report, study = result.report, load_study(name)
     assert "error" not in result.verdicts, result.output
     assert not report["partial"]
+    assert result.verified()
     assert Counter(claim["claim"] for claim in report["claims"]) == {
         "switch_signature": 46,
         "initiation": 8,

@@ -83,9 +83,9 @@ def test_each_distinct_text_is_scored_once(planted_study, tmp_path):
 def test_a_damaged_or_newer_store_is_named_and_left_alone(tmp_path):
     Store(tmp_path)
     sqlite3.connect(tmp_path / "results.sqlite").execute(
-        "PRAGMA user_version = 2"
+        "PRAGMA user_version = 99"
     ).connection.close()
-    with pytest.raises(CausalcheckError, match="has format 2"):
+    with pytest.raises(CausalcheckError, match="has format 99"):
         Store(tmp_path)
     (tmp_path / "results.sqlite").write_text("not a database, " * 20)
     with pytest.raises(CausalcheckError, match=r"results\.sqlite cannot be used"):

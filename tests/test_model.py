@@ -1,5 +1,6 @@
 """Faults that similar tools have had, what is shared, and what is refused."""
 
+import itertools
 import json
 import shutil
 from unittest import mock
@@ -9,6 +10,8 @@ import safetensors.torch
 import torch
 
 from causalcheck.engine import Add, CausalcheckError, Direction, Model, Sae, Scale, Set
+from causalcheck.engine.model.hardware import Hardware
+from causalcheck.engine.model.products import PackedLinear
 
 import tiny
 from oracle import Oracle
@@ -231,3 +234,64 @@ def test_an_sae_loads_from_a_hub_repository(tmp_path):
     with mock.patch(f"{loaders}.hf_hub_download", download):
         feature = Sae.load("someone/saes", "layer_1").feature(3)
     assert feature.sha256 == Sae(original).feature(3).sha256
+
+
+def test_after_running_out_of_memory_the_batch_shrinks_and_goes_on(folder_of):
+    model = Model.load(folder_of("llama"), "float32", cache_gb=1)
+    prompts, arms = [f"Prompt {n}" for n in range(30)], [None, Scale(FEATURE, 0.0)]
+    expected, scores = model.generate(prompts, arms), model.score(prompts, prompts, arms)
+    run, calls = model.network.run, itertools.count()
+
+    def run_or_fail(*arguments):
+        if next(calls) in failing:
+            raise torch.OutOfMemoryError
+        return run(*arguments)
+
+    with mock.patch.object(model.network, "run", run_or_fail):
+        failing = {0, 100}
+        assert min(len(generation.tokens) for generation in expected[0]) < 49  # done by then
+        assert model.generate(prompts, arms) == expected
+        failing = {next(calls) + 1}
+        torch.testing.assert_close(model.score(prompts, prompts, arms), scores, atol=0, rtol=0)
+        assert model.cache_bytes == 2**27
+        failing = range(10**9)
+        with pytest.raises(CausalcheckError, match="even on a small batch"):
+            model.generate(prompts)
+
+
+def test_a_gpus_tiles_and_key_lengths_give_the_oracles_tokens(folder_of, pair_of):
+    sizes = {"packs_weights": False, "tile_rows": 16, "key_multiple": 64}
+    arms, oracle = [None, Scale(FEATURE, 0.0, "all_positions")], pair_of("gemma2")[1]
+    with mock.patch.multiple("causalcheck.engine.model.hardware.Hardware", **sizes):
+        out = Model.load(folder_of("gemma2"), "float32").generate([LONG], arms, max_new_tokens=30)
+    assert [row[0].tokens for row in out] == [oracle.generate(LONG, arm, 30) for arm in arms]
+
+
+def test_a_step_costs_as_many_tensor_operations_for_many_arms_as_for_few(model):
+    def operations(count):
+        arms = [Add(tiny.direction(1, seed), 1.0) for seed in range(count)]
+        steps = []
+        for new_tokens in (1, 2):
+            with torch.profiler.profile() as profile:
+                model.generate(["Hi"], arms, max_new_tokens=new_tokens)
+            steps.append(sum(e.name in ("aten::mul", "aten::sum") for e in profile.events()))
+        return steps[1] - steps[0]
+
+    assert operations(2) == operations(40) > 0
+
+
+@pytest.mark.skipif(not Hardware.choose("cpu", "float32").packs_weights, reason="needs AVX2")
+@pytest.mark.parametrize("shape", [(960, 320), (2560, 960), (64, 11000)])
+def test_packed_products_keep_their_bits_for_any_rows_and_threads(shape):
+    torch.manual_seed(0)
+    linear, rows = torch.nn.Linear(*shape).requires_grad_(False), torch.randn(400, shape[0])
+    packed, threads = PackedLinear(linear), torch.get_num_threads()
+    with torch.no_grad():
+        whole = packed(rows)
+        torch.testing.assert_close(whole, linear(rows), atol=1e-4, rtol=0)
+        assert all(torch.equal(packed(rows[n : 2 * n]), whole[n : 2 * n]) for n in range(1, 200, 7))
+        torch.set_num_threads(threads % 2 + 1)
+        other = packed(rows)
+        torch.set_num_threads(threads)
+    assert torch.equal(other, whole)
+    torch.testing.assert_close(packed(rows), linear(rows))  # with gradients, from unpacked weights

@@ -20,11 +20,11 @@ HOSTILE = '</td></script><script>alert(1)</script><img src="//example.org/x">{{ 
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags, self.links, self.text = [], [], ""
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.links += [value for name, value in attributes if name in ("href", "src")]
 
     def handle_data(self, data):
@@ -70,9 +70,9 @@ def test_the_page_is_self_contained_and_text_stays_text(report):
     tables = [Table(HOSTILE, [HOSTILE], [[HOSTILE]])]
     claim = replace(claim, id=HOSTILE, note=HOSTILE, reason=HOSTILE, effects=effects, tables=tables)
     page = Page(render_html(replace(report, claims=[claim])))
-    assert page.text.count(HOSTILE) == 8
-    assert not page.tags & {"script", "img", "link"}
-    assert all(link.startswith("#") for link in page.links)
+    assert page.text.count(HOSTILE) == 9
+    assert (page.tags.count("script"), page.tags.count("link")) == (1, 0)
+    assert all(link.startswith(("#", "data:image/svg+xml;")) for link in page.links)
 
 
 def test_copies_of_the_source_and_empty_outputs_are_counted(planted_study, tmp_path):

@@ -38,7 +38,7 @@ def test_overrides_take_their_keys_types():
         ("settings=zh2ja_ru", "needs prompts.templates.ru"),
         ("statistics.resamples=19", "can never give p < 0.05. Use at least 20"),
         ("claims.required=initation", "Did you mean 'initiation'?"),
-        ("feature.index=3", "either sae and index, or vectors and layer"),
+        ("feature.index=3", "either sae and index; or"),
         ("selection=none", r"name a \[feature\]"),
         ("selection.discovery_rows=0", "greater than 0"),
         ('prompts.templates.en=["{txt}"]', "Did you mean 'text'?"),

@@ -91,7 +91,7 @@ def test_edited_logits_match_circuit_tracer_frozen_and_live(
 def test_an_arm_scores_the_same_alone_in_a_crowd_and_in_a_small_cache(gemma, transcoders):
     [active], random = active_features(gemma, transcoders, [KNOWN]), np.random.default_rng(0)
     arms = [
-        SetFeatures(transcoders, active.sample(40, random).scaled(n / 4), n % 3 > 0)
+        SetFeatures(transcoders, active.sample(40, random).scaled(n / 4 + 0.1), n % 3 > 0)
         for n in range(12)
     ]
     prompts, answers = [KNOWN, UNKNOWN, KNOWN], [" golf tennis", " golf", " tennis of golf"]

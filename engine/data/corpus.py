@@ -1,8 +1,9 @@
-"""A parallel corpus: texts aligned by row across languages."""
+"""Texts aligned by row: across languages, or across the columns of a task."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from causalcheck.engine.data.languages import language_of
 from causalcheck.engine.errors import CausalcheckError, suggest
 
 
@@ -22,7 +23,7 @@ class Corpus:
 
     def texts(self, language: str) -> list[str]:
         """A language's column. `zh` finds `zh_CN` if no other column is Chinese."""
-        tag = language_tag(language)
+        tag = language_of(language) or language
         matches = [tag] if tag in self.columns else [c for c in self.columns if _base(c) == tag]
         if not matches:
             raise CausalcheckError(
@@ -33,13 +34,12 @@ class Corpus:
                 f"{self.name} has several kinds of '{language}': {', '.join(matches)}. "
                 f"Name one; in a study, set data.variants.{tag}={matches[0]}."
             )
-        if gap := self.gaps.get(matches[0]):
-            raise CausalcheckError(f"{gap} has no '{language}' text. Fill it in or remove the row.")
-        return list(self.columns[matches[0]])
+        return self.column(matches[0])
 
-
-def language_tag(name: str) -> str:
-    return name.strip().lower().replace("-", "_")
+    def column(self, name: str) -> list[str]:
+        if gap := self.gaps.get(name):
+            raise CausalcheckError(f"{gap} has no '{name}' text. Fill it in or remove the row.")
+        return list(self.columns[name])
 
 
 def _base(tag: str) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from causalcheck.engine.data.table import ALIASES
+from causalcheck.engine.data.languages import CODES
 from causalcheck.engine.errors import CausalcheckError
 
 SUFFIXES = (".jsonl", ".tar.bz2", ".tsv", ".conll", ".parquet")
@@ -25,7 +25,7 @@ def find_file(folder: Path, language: str, key: str) -> Path:
         for path in sorted(folder.rglob("*"))
         if path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".")
     }
-    found = [path for path in words if language in (ALIASES.get(w, w) for w in words[path])]
+    found = [path for path in words if language in (CODES.get(w, w) for w in words[path])]
     found = [path for path in found if "test" in words[path]] or found
     if not found:
         raise CausalcheckError(

@@ -15,13 +15,17 @@ def first_problem(error: ValidationError) -> str:
     return ": ".join(map(str, [*problem["loc"], problem["msg"]]))
 
 
-def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tuple[Row, str]]:
-    """Each row, with its file and line. `name` is what errors call such a row."""
+def lines_of(text: str, file: object) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, with its file and number."""
     # Not splitlines(), which would also break at the Unicode separators inside a sentence.
     for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{file}, line {number}"
+        if line.strip():
+            yield line, f"{file}, line {number}"
+
+
+def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tuple[Row, str]]:
+    """Each row, with its file and line. `name` is what errors call such a row."""
+    for line, where in lines_of(text, file):
         try:
             yield kind.model_validate_json(line), where
         except ValidationError as error:

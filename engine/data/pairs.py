@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from causalcheck.engine.data.delimited import read_delimited
 from causalcheck.engine.data.entities import SPLIT_BY_CHARACTER
 from causalcheck.engine.data.items import find_file
-from causalcheck.engine.data.table import column_name
+from causalcheck.engine.data.languages import language_of
 from causalcheck.engine.errors import CausalcheckError
 
 ENTITY = "{entity}"
@@ -56,7 +56,7 @@ def read_pairs(path: Path, language: str) -> Pairs:
         needed = {"id", "language", *PAIR_COLUMNS, *CLOZE_COLUMNS}
         if empty := [name for name in row if name in needed and not row[name]]:
             raise CausalcheckError(f"{where} has no {empty[0]}. Fill it in or remove the row.")
-        if column_name(row.get("language", language)).partition("_")[0] == language:
+        if (language_of(row.get("language", language)) or "").partition("_")[0] == language:
             if (id_ := row.get("id", str(len(rows) + 1))) in rows:
                 raise CausalcheckError(
                     f"{where} repeats the id '{id_}' of {rows[id_][1]}. Change one."

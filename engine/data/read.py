@@ -3,25 +3,30 @@
 from fnmatch import fnmatch
 from pathlib import Path
 
+from causalcheck.engine.data.aligned import aligned_files, aligned_rows
 from causalcheck.engine.data.corpus import Corpus
-from causalcheck.engine.data.table import read_table
-from causalcheck.engine.data.wmt import read_wmt
+from causalcheck.engine.data.table import corpus_of, read_languages
+from causalcheck.engine.data.wmt import is_wmt, read_wmt
 from causalcheck.engine.errors import CausalcheckError
+
+TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 def read_parallel(path: str | Path) -> Corpus:
-    """Reads a CSV or TSV file with a column a language, or WMT24++ files (one, or a folder)."""
+    """Reads a table with a column a language, WMT24++ files, or line-aligned text files."""
     path = Path(path).expanduser()
-    if path.is_dir():
-        files = sorted(f for f in path.iterdir() if fnmatch(f.name.lower(), "en-*.jsonl"))
-        corpus = read_wmt(path.name, files)
-    elif path.suffix.lower() == ".jsonl":
+    inside = sorted(path.iterdir()) if path.is_dir() else []
+    if wmt := [file for file in inside if fnmatch(file.name.lower(), "en-*.jsonl")]:
+        corpus = read_wmt(path.name, wmt)
+    elif path.suffix.lower() == ".jsonl" and is_wmt(path):
         corpus = read_wmt(path.name, [path])
+    elif path.suffix.lower() not in TABLES and len(files := aligned_files(path)) > 1:
+        corpus = corpus_of(path, list(files), aligned_rows(list(files.values())))
     else:
-        corpus = read_table(path)
+        corpus = corpus_of(path, [], []) if path.is_dir() else read_languages(path)
     if not corpus:
         raise CausalcheckError(
-            f"{path} holds no rows. Name a CSV or TSV file with a column a language, or a folder "
-            "of WMT24++ files such as en-ja_JP.jsonl."
+            f"{path} holds no rows. Name a table with a column a language, a folder of WMT24++ "
+            "files such as en-ja_JP.jsonl, or line-aligned files such as news.en and news.fr."
         )
     return corpus

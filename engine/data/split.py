@@ -7,7 +7,9 @@ from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 
 
-def split(corpus: Corpus, discovery_rows: int, seed: int) -> tuple[list[int], list[int]]:
+def split(
+    corpus: Corpus, discovery_rows: int, seed: int, key: str = "data.discovery_rows"
+) -> tuple[list[int], list[int]]:
     """Row numbers for discovery and for evaluation.
 
     Evaluation rows take turns between documents, so any first part of them spans the most.
@@ -15,7 +17,7 @@ def split(corpus: Corpus, discovery_rows: int, seed: int) -> tuple[list[int], li
     if discovery_rows >= len(corpus):
         raise CausalcheckError(
             f"{corpus.name} has {len(corpus)} rows, and the study keeps {discovery_rows} for "
-            "discovery, which leaves none to evaluate. Lower data.discovery_rows."
+            f"discovery, which leaves none to evaluate. Lower {key}."
         )
     # Hashes of ids shuffle alike in every release of NumPy, and in any order of the file.
     shuffled = sorted(range(len(corpus)), key=lambda row: digest(seed, corpus.ids[row]))

@@ -1,62 +1,82 @@
-"""CSV and TSV files with a column a language."""
+"""Tables of texts: a column a language, or the columns that a task names."""
 
-import re
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from lingua import Language
-
-from causalcheck.engine.data.corpus import Corpus, language_tag
-from causalcheck.engine.data.delimited import read_delimited
+from causalcheck.engine.data.aligned import aligned_rows
+from causalcheck.engine.data.corpus import Corpus
+from causalcheck.engine.data.languages import column_key, language_of
+from causalcheck.engine.data.rows import Row, read_rows
 from causalcheck.engine.errors import CausalcheckError
 
-ID, DOCUMENT = "id", "document"
-ALIASES = {"document_id": DOCUMENT, "doc_id": DOCUMENT, "doc": DOCUMENT} | {
-    language.name.lower(): language.iso_code_639_1.name.lower()
-    for language in Language.all()
-    if language.iso_code_639_1.name.lower() != ID
-}
-TAG = re.compile(r"[a-z]{2,3}(_[a-z0-9]{2,4})*")
+ID, DOCUMENT = "(id)", "(document)"
+LABELS = {"id": ID} | dict.fromkeys(["document", "document_id", "doc_id", "doc"], DOCUMENT)
+PROMPT_COLUMNS = ("prompt", "text")
 
 
-def read_table(path: Path) -> Corpus:
-    no_header = "names two languages. Start it with a line such as: id,en,zh"
-    header, rows = read_delimited(path, _names_two_languages, no_header)
-    names = [column_name(cell) for cell in header]
-    used = [name for name in names if name in (ID, DOCUMENT) or _is_language(name)]
-    if repeated := [name for name in used if used.count(name) > 1]:
+def read_languages(path: Path) -> Corpus:
+    def languages(header: Sequence[str]) -> list[str | None]:
+        return [None if column_key(cell) in LABELS else language_of(cell) for cell in header]
+
+    header, rows = read_rows(
+        path,
+        lambda cells: sum(map(bool, languages(cells))) >= 2,
+        "names two languages. Start it with a line such as: id,en,zh",
+    )
+    labels = [LABELS.get(column_key(cell)) for cell in header]
+    return corpus_of(path, [a or b for a, b in zip(labels, languages(header), strict=True)], rows)
+
+
+def read_columns(
+    path: Path, needed: Sequence[Sequence[str]], optional: Collection[str] = ()
+) -> Corpus:
+    """Needs one column of each list. A .txt file is one column, `text`, without a header."""
+
+    def is_header(cells: Sequence[str]) -> bool:
+        return all(not set(map(column_key, cells)).isdisjoint(names) for names in needed)
+
+    wanted = " and ".join(dict.fromkeys(" or ".join(f"'{n}'" for n in each) for each in needed))
+    rows: Iterable[Row]
+    if path.suffix.lower() != ".txt":
+        header, rows = read_rows(path, is_header, f"names {wanted}. Add it, or rename the columns.")
+    elif is_header(header := ["text"]):
+        rows = aligned_rows([path])
+    else:
+        raise CausalcheckError(f"{path} has one column, 'text', and the task needs {wanted}.")
+    kept = {*optional, *(name for names in needed for name in names)}
+    names = [key if key in kept else LABELS.get(key) for key in map(column_key, header)]
+    if not (table := corpus_of(path, names, rows)):
+        raise CausalcheckError(f"{path} holds no rows. Add some under its header.")
+    return table
+
+
+def read_prompts(path: Path) -> list[str]:
+    table = read_columns(path, [PROMPT_COLUMNS])
+    return table.column(next(name for name in PROMPT_COLUMNS if name in table.columns))
+
+
+def corpus_of(path: Path, names: Sequence[str | None], rows: Iterable[Row]) -> Corpus:
+    """Columns without a name are left out."""
+    used = [name for name in names if name]
+    if repeated := [name.strip("()") for name in used if used.count(name) > 1]:
         raise CausalcheckError(f"{path} has two '{repeated[0]}' columns. Rename or remove one.")
-
     columns: dict[str, list[str]] = {name: [] for name in used}
     gaps: dict[str, str] = {}
-    ids: dict[str, int] = {}
-    for line, cells in rows:
-        where = f"{path}, line {line}"
+    ids: dict[str, str] = {}
+    for where, cells in rows:
         row = dict(zip(names, cells, strict=False))
-        id_ = row.get(ID, str(len(ids) + 1))
-        if id_ in ids:
-            raise CausalcheckError(
-                f"{where} repeats the id '{id_}' of line {ids[id_]}. Change one."
-            )
-        ids[id_] = line
         for name in used:
+            if not row[name] and name in (ID, DOCUMENT):
+                label = name.strip("()")
+                raise CausalcheckError(f"{where} has no {label}. Fill it in or remove the column.")
             columns[name].append(row[name])
             if not row[name]:
                 gaps.setdefault(name, where)
-    for name in gaps.keys() & {ID, DOCUMENT}:
-        raise CausalcheckError(f"{gaps[name]} has no {name}. Fill it in or remove the column.")
+        id_ = row.get(ID, str(len(ids) + 1))
+        if id_ in ids:
+            first = ids[id_].rpartition(", ")[2]
+            raise CausalcheckError(f"{where} repeats the id '{id_}' of {first}. Change one.")
+        ids[id_] = where
     columns.pop(ID, None)
     documents = columns.pop(DOCUMENT, list(ids))
     return Corpus(path.name, list(ids), documents, columns, gaps)
-
-
-def column_name(cell: str) -> str:
-    name = language_tag(cell).replace(" ", "_")
-    return ALIASES.get(name, name)
-
-
-def _is_language(name: str) -> bool:
-    return name != ID and TAG.fullmatch(name) is not None
-
-
-def _names_two_languages(cells: list[str]) -> bool:
-    return sum(_is_language(column_name(cell)) for cell in cells) >= 2

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from causalcheck.engine.data.corpus import Corpus, language_tag
+from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.jsonl import rows_of
+from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import read_text
 
@@ -21,6 +22,11 @@ class Segment(BaseModel, coerce_numbers_to_str=True):
     target: str
 
 
+def is_wmt(path: Path) -> bool:
+    first = read_text(path).lstrip().partition("\n")[0]
+    return '"lp"' in first or '"is_bad_source"' in first
+
+
 def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
     """Drops the segments marked `is_bad_source`."""
     english: dict[int, tuple[Segment, str]] = {}
@@ -28,7 +34,7 @@ def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
     gaps: dict[str, str] = {}
     files = (rows_of(read_text(path), path, Segment, "a WMT24++ row") for path in paths)
     for segment, where in chain.from_iterable(files):
-        id_, language = segment.segment_id, language_tag(segment.lp).removeprefix("en_")
+        id_, language = segment.segment_id, column_key(segment.lp).removeprefix("en_")
         column = targets.setdefault(language, {})
         if segment.is_bad_source:
             continue

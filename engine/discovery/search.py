@@ -45,14 +45,11 @@ class Discoverer:
         self._slots = {name: slots(study, split.corpus, rows, name) for name in self._rule.settings}
 
     def is_stored(self) -> bool:
-        return bool(self._runner.store.get([self._key]))
+        return not self._runner.store.lacking([self._key])
 
     def get(self) -> Discovery:
-        store = self._runner.store
-        with store.exclusive([self._key]):
-            if not self.is_stored():
-                store.put({self._key: CANDIDATES.dump_json(self._search())})
-        return Discovery(self._rule, CANDIDATES.validate_json(store.get([self._key])[self._key]))
+        stored = self._runner.store.once(self._key, lambda: CANDIDATES.dump_json(self._search()))
+        return Discovery(self._rule, CANDIDATES.validate_json(stored))
 
     @cached_property
     def _key(self) -> str:

@@ -11,7 +11,7 @@ from causalcheck.engine.data.pairs import Pair, Pairs, read_pairs
 from causalcheck.engine.data.read import read_parallel
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.entities import dictionaries
-from causalcheck.engine.entities.case import Case, Probe, Prompt, Tokens
+from causalcheck.engine.entities.case import Case, Probe, Prompt
 from causalcheck.engine.entities.prober import Outcome, Prober
 from causalcheck.engine.entities.vocabulary import scripts_of
 from causalcheck.engine.errors import CausalcheckError
@@ -20,6 +20,7 @@ from causalcheck.engine.features.feature_set import FeatureSet
 from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.lab.runner import Runner
 from causalcheck.engine.metrics.non_translation import lingua_languages
+from causalcheck.engine.model.tokenizer import Tokens
 
 MOST_WRONG_ANSWERS = 20
 
@@ -151,13 +152,12 @@ class EntityLab:
         store, code = self._runner.store, source_digest("features/circuit.py")
         common = digest(self._runner.identity, self.loaded.key, code)
         keys = [digest(common, name) for name in names]
-        with store.exclusive([common]):
-            stored = store.get(keys)
-            if missing := [place for place, key in enumerate(keys) if key not in stored]:
-                found = zip(missing, find(missing), strict=True)
-                new = {keys[place]: features.to_bytes() for place, features in found}
-                store.put(new)
-                stored |= new
+
+        def compute(missing: dict[str, int]) -> list[dict[str, bytes]]:
+            found = zip(missing, find(list(missing.values())), strict=True)
+            return [{key: features.to_bytes() for key, features in found}]
+
+        stored = store.fill({key: place for place, key in enumerate(keys)}, compute, lock=common)
         return [FeatureSet.from_bytes(stored[key]) for key in keys]
 
     def _prompt(self, pair: Pair, name: str) -> Prompt:

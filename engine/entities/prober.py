@@ -5,7 +5,7 @@ import io
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 
@@ -44,6 +44,8 @@ class Outcome:
     """In percent, for each of KINDS."""
     top: Sequence[tuple[str, float]]
     top_leaked: Sequence[tuple[str, float]]
+    edited: bool = False
+    """Whether the probe set any feature."""
 
     @property
     def answer_percent(self) -> float:
@@ -80,30 +82,28 @@ class Prober:
             )
             for p in probes
         ]
-        with store.exclusive([common]):
-            stored = store.get(keys)
-            missing = {key: p for key, p in zip(keys, probes, strict=True) if key not in stored}
-            if missing and common not in self._kinds:
+
+        def run(missing: Mapping[str, Probe]) -> Iterator[dict[str, bytes]]:
+            if common not in self._kinds:
                 self._kinds[common] = torch.as_tensor(self._vocabulary.kinds(language, scripts))
             with progress_bar(self._runner.label(f"{label} ({language})"), len(missing)) as bar:
                 for part in _parts(missing):
-                    found = zip(
-                        part, self._run(list(part.values()), self._kinds[common]), strict=True
-                    )
-                    new = {key: json.dumps(astuple(outcome)).encode() for key, outcome in found}
-                    store.put(new)
-                    stored |= new
+                    outcomes = self._run(list(part.values()), self._kinds[common])
+                    encoded = (json.dumps(astuple(outcome)).encode() for outcome in outcomes)
+                    yield dict(zip(part, encoded, strict=True))
                     bar.update(len(part))
+
+        stored = store.fill(dict(zip(keys, probes, strict=True)), run, lock=common)
         return [Outcome(*json.loads(stored[key])) for key in keys]
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        store, key = self._runner.store, self._vocabulary_key
         texts = self._runner.model.tokenizer.vocabulary()
-        with store.exclusive([key]):
-            if not store.get([key]):
-                store.put({key: Vocabulary.identify(texts, self._languages).confidence_bytes()})
-        return Vocabulary(texts, self._languages, np.load(io.BytesIO(store.get([key])[key])))
+        stored = self._runner.store.once(
+            self._vocabulary_key,
+            lambda: Vocabulary.identify(texts, self._languages).confidence_bytes(),
+        )
+        return Vocabulary(texts, self._languages, np.load(io.BytesIO(stored)))
 
     def _run(self, probes: Sequence[Probe], kinds: Tensor) -> Iterator[Outcome]:
         model = self._runner.model
@@ -128,7 +128,8 @@ class Prober:
                 if not each.log_probabilities.isfinite().all():
                     raise CausalcheckError(OVERFLOW)
                 mean = torch.logaddexp(*(baselines[p] for p in probe.references)) - math.log(2)
-                yield self._outcome(each.log_probabilities, log_p, mean, padded)
+                outcome = self._outcome(each.log_probabilities, log_p, mean, padded)
+                yield replace(outcome, edited=len(probe.features) > 0)
 
     def _outcome(self, answer: Tensor, log_p: Tensor, baseline: Tensor, kinds: Tensor) -> Outcome:
         p, vocabulary = log_p.exp(), self._vocabulary

@@ -51,6 +51,17 @@ class Direction:
         if not (self.read.sum() + self.write.sum() + self.bias).isfinite():
             raise CausalcheckError(f"'{self.name}' holds NaN or infinity. Give finite vectors.")
 
+    @staticmethod
+    def between(
+        layer: int, positive: Tensor, negative: Tensor, name: str = "difference of means"
+    ) -> "Direction":
+        """From two sets of states. It is zero at the negative mean, to which ablation leads."""
+        difference = positive.mean(0) - negative.mean(0)
+        if not difference.any():
+            raise CausalcheckError("The two sets have the same mean state. Give sets that differ.")
+        unit = torch.nn.functional.normalize(difference, dim=0)
+        return Direction(layer, unit, unit, bias=-float(negative.mean(0) @ unit), name=name)
+
     def __repr__(self) -> str:
         return f"<{self.name} at layer {self.layer}>"
 
@@ -139,7 +150,7 @@ class SaeFeature(Direction):
         if self.k is None or self.W_enc is None or self.b_enc is None:
             return value
         everyone = (pad_rows(encoded) @ self.W_enc + self.b_enc)[: len(encoded)]
-        return value * (everyone.topk(self.k).indices.T == self.index).any(0)
+        return value * (self.index == everyone.topk(self.k).indices.T).any(0)
 
     def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
         return super().displacement(hidden, change) * self._normalized(hidden)[1]

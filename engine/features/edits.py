@@ -111,6 +111,16 @@ def is_frozen(edits: Sequence[AnyEdit]) -> bool:
     return any(isinstance(edit, SetFeatures) and edit.frozen for edit in edits)
 
 
+def name_of(arm: Arm) -> str:
+    names = [
+        f"{type(e).__name__}({e.feature.name} at layer {e.feature.layer}, {e.value:g}, {e.at})"
+        if isinstance(e, Edit)
+        else f"SetFeatures({len(e.features)} features)"
+        for e in edits_of(arm)
+    ]
+    return " + ".join(names) or "baseline"
+
+
 def describe(arm: Arm) -> list[tuple[object, ...]]:
     """An arm's content, for keys: equal for arms that do the same thing."""
     return [

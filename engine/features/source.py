@@ -1,5 +1,6 @@
 """Where an SAE's files are, and sae-lens's loader for them."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors import safe_open
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.hub import HubFiles
+from causalcheck.engine.hub import HubFiles, cached_revision
 
 GOOGLE_FILES = {
     "gemma_2": "params.npz",
@@ -18,6 +19,7 @@ GOOGLE_FILES = {
     "gemma_3": "params.safetensors",
 }
 """By sae-lens's name for the loader."""
+SPARSIFY_ID = r"layers\.\d+"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class SaeSource:
             return sorted(path for path in Path(self.name).glob("*") if path.is_file())
         return [self.copy / self._google.files[0]] if self.copy and self._google else []
 
+    @property
+    def revision(self) -> str | None:
+        """The commit of the hub repository that is on disk."""
+        if self._is_folder or self.copy:
+            return None
+        return cached_revision(self._release.repo_id if self._release else self.source)
+
     def is_downloaded(self) -> bool:
         if self._is_folder or self.copy:
             return True
@@ -57,11 +66,16 @@ class SaeSource:
 
     def load(self) -> Any:
         from sae_lens import SAE
+        from sae_lens.loading import pretrained_sae_loaders as loaders
 
-        converter = None
+        converter: Any = None
         if not self._is_folder and self._google:
             converter = partial(_read_google_file, self.source, self._google_file())
+        elif not (self._is_folder or self._release) and re.match(SPARSIFY_ID, str(self.sae_id)):
+            converter = loaders.sparsify_huggingface_loader
         try:
+            if Path(self.name, loaders.SPARSIFY_WEIGHTS_FILENAME).is_file():
+                return SAE.load_from_disk(self.name, "cpu", "float32", loaders.sparsify_disk_loader)
             if self._is_folder:
                 return SAE.load_from_disk(self.name, device="cpu", dtype="float32")
             return SAE.from_pretrained(
@@ -70,7 +84,7 @@ class SaeSource:
         except Exception as error:  # sae-lens passes on whatever its many loaders raise
             raise CausalcheckError(
                 f"Could not load the SAE '{self.name}': {first_line(error)}. Give a folder saved "
-                "by sae-lens, or a release together with its sae_id."
+                "by sae-lens or sparsify, or a release together with its sae_id."
             ) from error
 
     @property
@@ -78,10 +92,14 @@ class SaeSource:
         return self.sae_id is None or Path(self.source).is_dir()
 
     @cached_property
-    def _google(self) -> HubFiles | None:
+    def _release(self) -> Any:
         from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
-        release = get_pretrained_saes_directory().get(self.source)
+        return get_pretrained_saes_directory().get(self.source)
+
+    @cached_property
+    def _google(self) -> HubFiles | None:
+        release = self._release
         if release is None or release.conversion_func not in GOOGLE_FILES:
             if self.copy:
                 raise CausalcheckError(

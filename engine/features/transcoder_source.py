@@ -11,7 +11,7 @@ import yaml
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.features.source import SaeSource
 from causalcheck.engine.files import read_text
-from causalcheck.engine.hub import cached_file, hub_errors
+from causalcheck.engine.hub import cached_file, cached_revision, hub_errors
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.direction import Site
@@ -36,6 +36,10 @@ class TranscoderSource:
     @property
     def label(self) -> str:
         return f"transcoders {self.source}" + (f" ({len(self.ids)} layers)" if self.ids else "")
+
+    @property
+    def revision(self) -> str | None:
+        return self._sae_lens[0].revision if self.ids else cached_revision(self.source)
 
     def local_files(self) -> list[Path]:
         """The files, unless sae-lens gets them from the hub."""

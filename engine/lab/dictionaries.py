@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -48,22 +48,21 @@ class Dictionaries:
         """Their vectors are stored, so an SAE is loaded only for features that are new."""
         store, features = self._lab.store, dict[FeatureId, Direction]()
         for layer, at_layer in groupby(sorted(set(ids)), key=lambda id_: id_[0]):
-            common = self.key(layer)
-            keys = {index: digest("dictionary feature", common, index) for _, index in at_layer}
-            stored = store.get(keys.values())
-            if missing := [index for index, key in keys.items() if key not in stored]:
-                sae = self.load(layer)
-                stored |= {keys[index]: sae.feature(index).to_bytes() for index in missing}
-                store.put(stored)
-                del sae
-            features |= {(layer, i): Direction.from_bytes(stored[key]) for i, key in keys.items()}
+            common = digest("dictionary features", self.key(layer))
+            keys = {digest(common, index): index for _, index in at_layer}
+            stored = store.fill(keys, partial(self._extract, layer), lock=common)
+            features |= {(layer, i): Direction.from_bytes(stored[key]) for key, i in keys.items()}
         return features
+
+    def _extract(self, layer: int, indices: dict[str, int]) -> list[dict[str, bytes]]:
+        sae = self.load(layer)
+        return [{key: sae.feature(index).to_bytes() for key, index in indices.items()}]
 
 
 def content_of(source: SaeSource, store: Store) -> str:
-    """A folder is known by its files' contents, and a release by its name."""
+    """A folder is known by its files' contents, and a release by its name and revision."""
     return digest(
-        source.name,
+        [source.name, source.revision],
         {path.name: store.file_digest(path) for path in source.local_files() if path.is_file()},
         version("sae-lens"),
         source_digest("features/*.py"),

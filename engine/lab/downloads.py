@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from causalcheck.engine.features.neuronpedia import neuronpedia_source
 from causalcheck.engine.features.source import SaeSource
 from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.hub import Download
@@ -35,18 +36,28 @@ def downloads(study: Study, plan: Plan, cache: Path) -> list[Download]:
         needed.append(TranscoderSource(named_set.source, tuple(named_set.ids), named_set.path))
     if not plan.needs_feature:
         return needed
-    for setting in dict.fromkeys([study.settings[0], *plan.settings]):
+    for setting in dict.fromkeys([*study.settings[:1], *plan.settings]):
         needed += data_downloads(study, setting)
-    for measure in sorted({measure for step in plan.steps for measure in step.measures}):
+    translating = [step for step in plan.steps if step.sample.setting in study.settings]
+    for measure in sorted({measure for step in translating for measure in step.measures}):
         needed += metric_downloads(study, measure, cache)
     layers = set(study.discovery.layers if study.discovery and plan.needs_discovery else ())
-    if (named := study.feature) and named.sae:
-        needed.append(SaeSource(named.sae, named.sae_id))
+    named = study.feature
+    if source := feature_sae(study):
+        needed.append(source)
     elif named and (named.is_in_dictionaries or "matched_features" in plan.groups):
         assert named.layer is not None
         layers.add(named.layer)
     needed += filter(None, (dictionary_source(study, layer) for layer in sorted(layers)))
     return list(dict.fromkeys(needed))
+
+
+def feature_sae(study: Study) -> SaeSource | None:
+    """The SAE that [feature] itself names."""
+    named = study.feature
+    if named and named.neuronpedia:
+        return neuronpedia_source(named.neuronpedia.rpartition("/")[0])
+    return SaeSource(named.sae, named.sae_id) if named and named.sae else None
 
 
 def dictionary_source(study: Study, layer: int) -> SaeSource | None:

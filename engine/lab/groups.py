@@ -12,11 +12,10 @@ from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.discovery.result import label_of
 from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.features.sae import Sae
-from causalcheck.engine.features.source import SaeSource
 from causalcheck.engine.lab.dictionaries import content_of
+from causalcheck.engine.lab.downloads import feature_sae
 from causalcheck.engine.lab.matching import edited_states, matched_features, random_directions
 from causalcheck.engine.lab.plan import Group
-from causalcheck.engine.study.examples import Example, examples
 from causalcheck.engine.study.published import FeatureId
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class Groups:
     def is_stored(self, group: Group, setting: str) -> bool:
         """Whether the group is known without running the model, given the study's feature."""
         if group == "matched_features":
-            return bool(self._lab.store.get([self._matched_key(setting)]))
+            return not self._lab.store.lacking([self._matched_key(setting)])
         return group == "random_directions" or self._lab.discoverer.is_stored()
 
     def _find(self, group: Group, setting: str) -> Features:
@@ -86,48 +85,43 @@ class Groups:
         id_ = lab.feature.id
         if id_ is None or id_[0] not in lab.discovery.rule.layers:
             return None
-        if self._own_sae() is None:
+        if feature_sae(lab.study) is None:
             return id_
         searched = lab.dictionaries.load(id_[0])
         same = id_[1] < len(searched) and searched.feature(id_[1]).sha256 == lab.feature.sha256
         return id_ if same else None
 
     def _matched(self, setting: str) -> Features:
-        lab, key = self._lab, self._matched_key(setting)
-        with lab.store.exclusive([key]):
-            if not lab.store.get([key]):
-                feature, source = lab.feature, self._own_sae()
-                sae = (
-                    Sae.read(source, feature.layer)
-                    if source
-                    else lab.dictionaries.load(feature.layer)
-                )
-                at = lab.study.edits.at
-                states = edited_states(lab.runner, self._examples(setting), feature.layer, at)
-                draws = matched_features(feature, sae, states, lab.study.controls.draws)
-                values = {digest(key, n): draw.to_bytes() for n, draw in enumerate(draws)}
-                lab.store.put(values | {key: json.dumps(list(values)).encode()})
-        keys = json.loads(lab.store.get([key])[key])
-        stored = lab.store.get(keys)
+        store, key = self._lab.runner.store, self._matched_key(setting)
+
+        def match() -> bytes:
+            draws = {digest(key, n): draw.to_bytes() for n, draw in enumerate(self._match(setting))}
+            store.put(draws)
+            return json.dumps(list(draws)).encode()
+
+        keys = json.loads(store.once(key, match))
+        if len(stored := store.get(keys)) < len(keys):  # pruned as damaged
+            match()
+            stored = store.get(keys)
         draws = [Direction.from_bytes(stored[each]) for each in keys]
         return {label_of(draw.id): draw for draw in draws if draw.id}
 
+    def _match(self, setting: str) -> list[Direction]:
+        lab, study, feature = self._lab, self._lab.study, self._lab.feature
+        source, examples = feature_sae(study), lab.discovery_examples(setting)
+        sae = Sae.read(source, feature.layer) if source else lab.dictionaries.load(feature.layer)
+        states = edited_states(lab.runner, examples, feature.layer, study.edits.at)
+        return matched_features(feature, sae, states, study.controls.draws)
+
     def _matched_key(self, setting: str) -> str:
-        lab, study, source = self._lab, self._lab.study, self._own_sae()
+        lab, study = self._lab, self._lab.study
+        source = feature_sae(study)
         return digest(
             "matched",
             [lab.runner.identity, lab.feature.sha256],
             content_of(source, lab.store) if source else lab.dictionaries.key(lab.feature.layer),
-            list(map(astuple, self._examples(setting))),
+            list(map(astuple, lab.discovery_examples(setting))),
             [study.prompts.chat, study.decoding.max_new_tokens, study.edits.at],
             study.controls.draws,
             source_digest("lab/matching.py"),
         )
-
-    def _own_sae(self) -> SaeSource | None:
-        named = self._lab.study.feature
-        return SaeSource(named.sae, named.sae_id) if named and named.sae else None
-
-    def _examples(self, setting: str) -> list[Example]:
-        split = self._lab.discovery_split
-        return examples(self._lab.study, split.corpus, split.rows, setting)

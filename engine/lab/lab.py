@@ -12,13 +12,23 @@ from causalcheck.engine.data.split import split
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.edits import Arm
 from causalcheck.engine.lab.discovery_split import DiscoverySplit
-from causalcheck.engine.lab.plan import Measure
+from causalcheck.engine.lab.observer import Observer
 from causalcheck.engine.lab.scoring import Scorer
 from causalcheck.engine.metrics.metric import Metric
+from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.store import Store
-from causalcheck.engine.study.examples import Example, Sample, examples, task_examples, templates_of
+from causalcheck.engine.study.examples import (
+    Example,
+    Prompt,
+    Sample,
+    examples,
+    task_examples,
+    templates_of,
+)
+from causalcheck.engine.study.fields import Measure
+from causalcheck.engine.study.own_task import own_examples
 from causalcheck.engine.study.published import PublishedEffects
 from causalcheck.engine.study.schema import Study
 from causalcheck.engine.study.sources import read_corpus, read_items
@@ -49,6 +59,7 @@ class Lab:
         self.study = study
         self.store = Store(None if cache is None else Path(cache).expanduser())
         self.scorer = Scorer(study, self.store, show_progress)
+        self.observer = Observer(self)
         self._show_progress, self._download = show_progress, download
         self._examples: dict[Sample, list[Example]] = {}
 
@@ -129,12 +140,30 @@ class Lab:
     def prompts(self, sample: str | Sample) -> list[str]:
         return [example.prompt for example in self.examples(sample)]
 
+    def inputs(self, sample: Sample) -> Sequence[Prompt]:
+        """What the model is run on: the prompts or, for a probability, each with its reference."""
+        self._check_unseen(sample)
+        task = self.study.tasks.own.get(sample.setting)
+        if task is None or task.generates:
+            return self.prompts(sample)
+        return [(e.prompt, e.answer(self.study.prompts.chat)) for e in self.examples(sample)]
+
+    def discovery_examples(self, setting: str) -> list[Example]:
+        if setting not in self.study.tasks.own:
+            split = self.discovery_split
+            return examples(self.study, split.corpus, split.rows, setting)
+        if not (found := own_examples(self.study, setting)[0]):
+            raise CausalcheckError(
+                "Features are matched on discovery rows, and the task has none. "
+                f"Set tasks.{setting}.discovery_rows."
+            )
+        return found
+
     def outputs(self, sample: str | Sample, arm: Arm) -> list[Generation]:
-        if self.study.feature is None:
-            self.check_held_out(sample)
+        self._check_unseen(Sample.of(sample))
         return self.runner.outputs((Sample.of(sample).setting, arm, self.prompts(sample)))
 
-    def metric(self, measure: Measure, setting: str) -> Metric:
+    def metric(self, measure: Measure, setting: str) -> Metric | Probability:
         return self.scorer.metric(measure, setting)
 
     def statistics(
@@ -142,9 +171,12 @@ class Lab:
     ) -> Array:
         """[rows, sufficient statistics]."""
         rows = zip(outputs, self.examples(sample), strict=True)
-        return self.scorer.statistics(metric, [metric.inputs(o.text, e) for o, e in rows])
+        inputs = [metric.inputs(output.text, example) for output, example in rows]
+        return self.scorer.statistics(metric, inputs, Sample.of(sample).setting)
 
     def check_held_out(self, sample: str | Sample) -> None:
+        if Sample.of(sample).setting not in self.study.settings:
+            return
         seen = self.discovery_split.seen
         if leaked := [e.id for e in self.examples(sample) if (e.id, e.source) in seen]:
             raise CausalcheckError(
@@ -152,12 +184,27 @@ class Lab:
                 "Raise data.discovery_rows to selection.discovery_rows."
             )
 
+    def _check_unseen(self, sample: Sample) -> None:
+        """By whatever made the study's feature."""
+        named = self.study.feature
+        if named is None:
+            self.check_held_out(sample)
+        for file, texts in self.feature_source.contrast.items() if named and named.positive else ():
+            seen = set(texts)
+            if leaked := [e for e in self.examples(sample) if {e.prompt.strip(), e.source} & seen]:
+                raise CausalcheckError(
+                    f"Row {leaked[0].id} of {sample.setting} would evaluate the feature, and is in "
+                    f"{file} too, which makes it. Remove it from one of them."
+                )
+
     def _read_examples(self, sample: Sample) -> list[Example]:
         study, setting = self.study, sample.setting
+        if setting in study.tasks.own:
+            return own_examples(study, setting)[1][: sample.limit]
         if setting in study.task_settings:
             return task_examples(study, read_items(study, setting), setting)[: sample.limit]
         if setting not in study.settings:
-            remedy = suggest(setting, [*study.settings, *study.task_settings])
+            remedy = suggest(setting, [*study.claimed, *study.other_tasks])
             raise CausalcheckError(f"The study has no setting '{setting}'. {remedy}")
         templates = templates_of(study, setting)
         if sample.template is not None:

@@ -30,7 +30,8 @@ def edited_states(runner: Runner, examples: Sequence[Example], layer: int, at: A
     study, model = runner.study, runner.model
     encoded = model.tokenizer.encode_continued(
         [example.prompt for example in examples],
-        [example.answer(study.prompts.chat) for example in examples],
+        # Without a reference, one stand-in token leaves the prompt's own positions.
+        [e.answer(study.prompts.chat) if e.reference else "." for e in examples],
         study.prompts.chat,
         study.decoding.max_new_tokens,
     )

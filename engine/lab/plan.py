@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.edits import Arm, Edit
+from causalcheck.engine.study.fields import Measure
 
 if TYPE_CHECKING:
     from causalcheck.engine.lab.lab import Lab
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 Condition = Callable[["Lab"], Arm]
 """Makes an arm from a study's feature and doses. The function's name labels its effects."""
-Measure = Literal["quality", "second_quality", "non_translation", "task_score"]
 Group = Literal[
     "random_directions",
     "matched_features",
@@ -59,7 +59,7 @@ class Together:
 
     def __call__(self, lab: Lab) -> Arm:
         each = Each("other_recurrent_features", self.condition)
-        return list(each.edits(lab, lab.study.settings[0]).values())
+        return list(each.edits(lab, lab.study.claimed[0]).values())
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ def preview(lab: Lab, plan: Plan) -> str:
     absent = [download for download in needed if not download.is_downloaded()]
     has_model = ModelDownload(study.model) not in absent
     if plan.needs_feature:
-        has_model &= _has_data(lab, study.settings[0])
+        has_model &= _has_data(lab, study.claimed[0])
     has_feature = plan.needs_feature and has_model and lab.feature_source.is_stored()
 
     conditions: dict[Sample, dict[Condition | Each, None]] = {}
     for step in plan.steps:
         conditions.setdefault(step.sample, {}).update(dict.fromkeys(step.conditions))
-    order = [*study.settings, *study.task_settings]
+    order = [*study.claimed, *study.other_tasks]
     rows = [
         _row(lab, Step(sample, list(conditions[sample])), has_model, has_feature)
         for sample in sorted(conditions, key=lambda sample: order.index(sample.setting))
@@ -66,13 +66,16 @@ def _row(lab: Lab, step: Step, has_model: bool, has_feature: bool) -> list[str |
             return [*label, arms, *"????"]
         stored = 0
     else:
-        prompts, stored = len(set(lab.prompts(step.sample))), 0
+        prompts, stored = (
+            len(set(lab.inputs(step.sample) if has_model else lab.prompts(step.sample))),
+            0,
+        )
         if has_feature and all(lab.groups.is_stored(group, setting) for group in step.groups):
             wanted = requests(lab, Plan([step]))
             arms = len(wanted)
             stored = arms * prompts - len(lab.runner.missing(wanted))
         elif has_model:
-            stored = prompts - len(lab.runner.missing([(setting, None, lab.prompts(step.sample))]))
+            stored = prompts - len(lab.runner.missing([(setting, None, lab.inputs(step.sample))]))
     missing = arms * prompts - stored
     return [*label, arms, prompts, stored, missing, missing * lab.study.decoding.max_new_tokens]
 
@@ -124,4 +127,6 @@ def _feature_work(lab: Lab) -> str:
         return f"to be picked from layers {', '.join(map(str, rule.layers))}{training}"
     if named.is_in_dictionaries:
         return f"{named.index}, to be read from the SAE of layer {named.layer}"
-    return f"to be read from {named.vectors or named.sae}"
+    if named.positive:
+        return f"to be computed from {named.positive} and {named.negative}"
+    return f"to be read from {named.vectors or named.sae or named.neuronpedia}"

@@ -1,43 +1,67 @@
 """A study's model behind the result store: what is stored is never generated again."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import astuple
-from functools import cached_property
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from causalcheck.engine.digest import digest, source_digest
+from pydantic_core import from_json
+
+from causalcheck.engine.digest import digest, row_key, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.edits import Arm, describe
 from causalcheck.engine.model.checkpoint import checkpoint_files
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
+from causalcheck.engine.model.queue import Row
+from causalcheck.engine.progress import progress_bar
 from causalcheck.engine.store import Store
+from causalcheck.engine.study.examples import Prompt
 from causalcheck.engine.study.schema import Study
 
-Request = tuple[str, Arm, Sequence[str]]
+Request = tuple[str, Arm, Sequence[Prompt]]
 """A setting, an arm, and some of that setting's prompts."""
+Work = Mapping[str, tuple[int, Prompt]]
+"""By key, a request's number and a prompt."""
+
+SCORED_A_SAVE = 4096
+NUMERICAL_CODE = (
+    "model/*.py",
+    "lab/runner.py",
+    "features/direction.py",
+    "features/edits.py",
+    "features/transcoder.py",
+)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Of a given continuation."""
+
+    log_probability: float
+    tokens: int
+    fired: int
 
 
 class Runner:
     def __init__(self, study: Study, store: Store, folder: Path, show_progress: bool) -> None:
-        self.study, self.store, self.folder = study, store, folder
-        self._show_progress = show_progress
-        self.hardware = Hardware.choose(study.model.device, study.model.dtype)
+        self.study, self.folder, self._show_progress = study, folder, show_progress
+        self.hardware = hardware = Hardware.choose(study.model.device, study.model.dtype)
         self.files_sha256 = digest(
             {path.name: store.file_digest(path) for path in checkpoint_files(folder)}
         )
         self.identity = digest(
-            self.files_sha256,
-            self.hardware.dtype_name,
-            self.hardware.kind,
+            [self.files_sha256, hardware.dtype_name, hardware.kind, hardware.libraries],
             [version(name) for name in ("torch", "transformers", "tokenizers")],
-            source_digest(
-                "model/*.py", "features/direction.py", "features/edits.py", "features/transcoder.py"
-            ),
+            source_digest(*NUMERICAL_CODE),
         )
-        self.generated_tokens = 0
+        label = f"outputs of {study.model.name}, {hardware.dtype_name}, {hardware.kind}"
+        self.store = store.shelf(self.identity, label)
+        self.generated_tokens = self.rechecked = self.changed_on_recheck = 0
 
     @cached_property
     def model(self) -> Model:
@@ -50,62 +74,121 @@ class Runner:
     def label(self, text: str) -> str | None:
         return text if self._show_progress else None
 
-    def missing(self, requests: Sequence[Request]) -> dict[str, tuple[int, str]]:
-        """By key, the request and prompt of each generation that is not stored."""
-        wanted = {
-            key: (index, prompt)
-            for index, (_, arm, prompts) in enumerate(requests)
-            for key, prompt in zip(self._keys(arm, prompts), prompts, strict=True)
-        }
-        stored = self.store.get(wanted)
-        return {key: work for key, work in wanted.items() if key not in stored}
+    def missing(self, requests: Sequence[Request]) -> Work:
+        work = {}
+        for index, (_, arm, prompts) in enumerate(requests):
+            wanted = dict(zip(self._keys(arm, prompts), prompts, strict=True))
+            lacking = self.store.lacking(wanted)
+            work |= {key: (index, prompt) for key, prompt in wanted.items() if key in lacking}
+        return work
 
     def generate(self, requests: Sequence[Request], task: str = "Generating") -> None:
         """Runs all that is missing in one batch, and stores each row as it finishes."""
         with self.store.exclusive(digest(self.identity, setting) for setting, _, _ in requests):
-            if not (missing := self.missing(requests)):
-                return
-            # Requests for one arm become one arm, so that its rows can share what they agree on.
-            first: dict[str, int] = {}
-            arm_of = [first.setdefault(digest(describe(r[1])), i) for i, r in enumerate(requests)]
-            # Each edited layer costs the batch a stage, so arms that are all stored stay out.
-            used = {arm_of[request] for request, _ in missing.values()}
-            keys, decoding = list(missing), self.study.decoding
-            prompts = {prompt: None for _, prompt in missing.values()}
-            place = {prompt: index for index, prompt in enumerate(prompts)}
-            for finished in self.model.stream(
-                list(prompts),
-                [arm if i in used else None for i, (_, arm, _) in enumerate(requests)],
-                [(arm_of[request], place[prompt]) for request, prompt in missing.values()],
-                decoding.max_new_tokens,
-                decoding.repetition_penalty,
-                self.study.prompts.chat,
-                self.label(f"{task} ({len(missing):,} outputs)"),
-            ):
-                self.store.put(
-                    {keys[i]: json.dumps(astuple(g)).encode() for i, g in finished.items()}
-                )
-                self.generated_tokens += sum(len(g.tokens) for g in finished.values())
+            for finished in self._run(requests, self.missing(requests), task):
+                self.store.put(finished)
 
-    def stored(self, request: Request) -> list[Generation]:
-        """A request's rows, generated first if some are missing."""
-        keys = self._keys(*request[1:])
-        if len(stored := self.store.get(keys)) < len(set(keys)):
-            self.generate([request])
-            stored = self.store.get(keys)
-        rows = (json.loads(stored[key]) for key in keys)
-        return [Generation(text, tuple(tokens), *rest) for text, tokens, *rest in rows]
+    def recheck(self, requests: Sequence[Request], count: int) -> None:
+        """A sham arm: generates a few stored outputs again, in a batch of their own."""
+        rows = [
+            (i, p) for i, (_, _, each) in enumerate(requests) for p in each if isinstance(p, str)
+        ]
+        spread = rows[:: max(1, len(rows) // count)][:count]
+        work = {self._keys(requests[i][1], [prompt])[0]: (i, prompt) for i, prompt in spread}
+        stored, tokens = self.store.get(work), self.generated_tokens
+        for finished in self._run(requests, work, "Generating some again"):
+            self.rechecked += len(finished)
+            self.changed_on_recheck += sum(
+                from_json(value)[0] != from_json(stored[key])[0] for key, value in finished.items()
+            )
+        self.generated_tokens = tokens
 
     def outputs(self, request: Request) -> list[Generation]:
-        """As `stored`, but an overflow is an error."""
-        outputs = self.stored(request)
+        """A request's rows, generated first if some are missing. An overflow is an error."""
+        rows = self._stored(request)
+        outputs = [Generation(text, tuple(tokens), *rest) for text, tokens, *rest in rows]
         if any(output.stop == "non_finite" for output in outputs):
             raise CausalcheckError(OVERFLOW)
         return outputs
 
-    def _keys(self, arm: Arm, prompts: Sequence[str]) -> list[str]:
+    def likelihoods(self, request: Request) -> list[Likelihood]:
+        """As `outputs`, for prompts that come with their continuations."""
+        found = [Likelihood(*row) for row in self._stored(request)]
+        if not all(math.isfinite(each.log_probability) for each in found):
+            raise CausalcheckError(OVERFLOW)
+        return found
+
+    def _stored(self, request: Request) -> list[Any]:
+        keys = self._keys(*request[1:])
+        if len(stored := self.store.get(keys)) < len(set(keys)):
+            self.generate([request])
+            stored = self.store.get(keys)
+        return [from_json(stored[key], cache_strings=False) for key in keys]
+
+    def _run(
+        self, requests: Sequence[Request], work: Work, task: str
+    ) -> Iterator[dict[str, bytes]]:
+        # Requests for one arm become one arm, so that its rows can share what they agree on.
+        first: dict[str, int] = {}
+        arm_of = [first.setdefault(digest(describe(r[1])), i) for i, r in enumerate(requests)]
+        # Each edited layer costs the batch a stage, so arms that are all stored stay out.
+        used = {arm_of[request] for request, _ in work.values()}
+        arms = [arm if i in used else None for i, (_, arm, _) in enumerate(requests)]
+        rows = [(key, arm_of[request], prompt) for key, (request, prompt) in work.items()]
+        if open_ended := {key: (arm, p) for key, arm, p in rows if isinstance(p, str)}:
+            yield from self._continue(open_ended, arms, task)
+        if given := {key: (arm, p) for key, arm, p in rows if not isinstance(p, str)}:
+            yield from self._score(given, arms)
+
+    def _continue(
+        self, work: Mapping[str, tuple[int, str]], arms: Sequence[Arm], task: str
+    ) -> Iterator[dict[str, bytes]]:
+        keys, decoding = list(work), self.study.decoding
+        place = {prompt: i for i, prompt in enumerate({p: None for _, p in work.values()})}
+        for finished in self.model.stream(
+            list(place),
+            arms,
+            [(arm, place[prompt]) for arm, prompt in work.values()],
+            decoding.max_new_tokens,
+            decoding.repetition_penalty,
+            self.study.prompts.chat,
+            self.label(f"{task} ({len(work):,} outputs)"),
+        ):
+            self.generated_tokens += sum(len(each.tokens) for each in finished.values())
+            yield {keys[index]: _encoded(each) for index, each in finished.items()}
+
+    def _score(
+        self, work: Mapping[str, tuple[int, tuple[str, str]]], arms: Sequence[Arm]
+    ) -> Iterator[dict[str, bytes]]:
+        pairs = list({pair: None for _, pair in work.values()})
+        prompts, continuations = zip(*pairs, strict=True)
+        encode, chat = self.model.tokenizer.encode_continued, self.study.prompts.chat
+        tokens = dict(zip(pairs, encode(prompts, continuations, chat, None), strict=True))
+        keys = sorted(work, key=lambda key: work[key][1])  # a prompt's arms stay together
+        with progress_bar(self.label(f"Scoring ({len(keys):,} answers)"), len(keys)) as bar:
+            for start in range(0, len(keys), SCORED_A_SAVE):
+                part = {key: work[key] for key in keys[start : start + SCORED_A_SAVE]}
+                rows = [Row(tokens[pair][0], arm, tokens[pair][1]) for arm, pair in part.values()]
+                found = [
+                    Likelihood(sum(s.log_probabilities.tolist()), len(s.log_probabilities), s.fired)
+                    for s in self.model.score_rows(rows, arms)
+                ]
+                self.generated_tokens += sum(each.tokens for each in found)
+                yield dict(zip(part, map(_encoded, found), strict=True))
+                bar.update(len(part))
+
+    def _keys(self, arm: Arm, prompts: Sequence[Prompt]) -> list[str]:
         decoding = self.study.decoding.model_dump()
         common = digest(
             "generation", self.identity, describe(arm), decoding, self.study.prompts.chat
         )
-        return [digest(common, prompt) for prompt in prompts]
+        return [row_key(common, row) for row in _digests(tuple(prompts))]
+
+
+@lru_cache(maxsize=256)  # every arm has the same prompts
+def _digests(prompts: tuple[Prompt, ...]) -> list[str]:
+    return list(map(digest, prompts))
+
+
+def _encoded(result: Generation | Likelihood) -> bytes:
+    return json.dumps(list(vars(result).values()), ensure_ascii=False).encode()

@@ -1,30 +1,30 @@
 """A study's metrics behind the result store: each distinct text is scored once, ever."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
-from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.digest import digest, row_key, source_digest, texts_digest
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.hub import Download
-from causalcheck.engine.lab.plan import Measure
 from causalcheck.engine.metrics.chrf import ChrF
 from causalcheck.engine.metrics.comet.checkpoint import comet_downloads, comet_files
 from causalcheck.engine.metrics.comet.external import External
 from causalcheck.engine.metrics.comet.metric import Comet
 from causalcheck.engine.metrics.entity_f1 import EntityF1
 from causalcheck.engine.metrics.fasttext import FastTextDownload, FastTextNonTranslation
+from causalcheck.engine.metrics.function import Function
 from causalcheck.engine.metrics.metric import Inputs, Metric
 from causalcheck.engine.metrics.non_translation import NonTranslation
+from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.metrics.rouge import RougeL
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.store import Store
-from causalcheck.engine.study.fields import Setting
+from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
 
 ROWS_A_SAVE = 20_000
@@ -34,11 +34,15 @@ class Scorer:
     def __init__(self, study: Study, store: Store, show_progress: bool) -> None:
         self._study, self._store, self._show_progress = study, store, show_progress
         self._code = source_digest("metrics/**/*.py")
+        self._shelves: dict[str, Store] = {}
+        self._functions: dict[str, Function] = {}
 
-    def metric(self, measure: Measure, setting: str) -> Metric:
+    def metric(self, measure: Measure, setting: str) -> Metric | Probability:
         """Loads the metric's model, if it has one, and so finds out if it cannot be used."""
         metrics = self._study.metrics
         match self._kind(measure, setting):
+            case "own":
+                return self._own_metric(self._study.tasks.own[setting].metric)
             case "summarization":
                 return RougeL()
             case "ner":
@@ -48,35 +52,53 @@ class Scorer:
             case "non_translation":
                 return NonTranslation([*metrics.languages, *Setting.parse(setting)])
             case _ if (name := getattr(metrics, measure)) != "comet":
-                return ChrF() if name == "chrf++" else RougeL()
+                return _by_name(name)
         return self._comet
 
     def smallest_effect(self, measure: Measure, setting: str) -> float:
+        if task := self._study.tasks.own.get(setting):
+            return task.margin
         return float(getattr(self._study.statistics.smallest_effect, self._kind(measure, setting)))
 
-    def statistics(self, metric: Metric, inputs: Sequence[Inputs]) -> Array:
-        """[rows, sufficient statistics]."""
+    def statistics(self, metric: Metric, inputs: Sequence[Inputs], setting: str = "") -> Array:
+        """[rows, sufficient statistics]. One process at a time scores a setting."""
+        if isinstance(metric, Function):  # what it imports could change unseen, so nothing is kept
+            return np.array(metric.statistics(list(inputs)))
         common = digest("score", metric.name, metric.signature, self._code)
-        keys = [digest(common, row) for row in inputs]
-        stored = self._store.get(keys)
-        missing = list({k: r for k, r in zip(keys, inputs, strict=True) if k not in stored}.items())
-        for start in range(0, len(missing), ROWS_A_SAVE):
-            part = dict(missing[start : start + ROWS_A_SAVE])
-            scored = zip(part, metric.statistics(list(part.values())), strict=True)
-            new = {key: json.dumps(row).encode() for key, row in scored}
-            self._store.put(new)
-            stored |= new
-        return np.array([json.loads(stored[key]) for key in keys], float)
+        if common not in self._shelves:
+            label = f"scores by {metric.name}: {metric.signature}"
+            self._shelves[common] = self._store.shelf(common, label)
+        keys = [row_key(common, texts_digest(row)) for row in inputs]
+
+        def score(missing: dict[str, Inputs]) -> Iterator[dict[str, bytes]]:
+            rows = list(missing.items())
+            for start in range(0, len(rows), ROWS_A_SAVE):
+                part = dict(rows[start : start + ROWS_A_SAVE])
+                scored = zip(part, metric.statistics(list(part.values())), strict=True)
+                yield {key: json.dumps(row).encode() for key, row in scored}
+
+        stored = self._shelves[common].fill(
+            dict(zip(keys, inputs, strict=True)), score, digest(common, setting)
+        )
+        return np.array(json.loads(b"[%b]" % b",".join(map(stored.__getitem__, keys))), float)
+
+    def _own_metric(self, name: str) -> Metric | Probability:
+        if ":" in name:
+            if name not in self._functions:
+                self._functions[name] = Function(name)
+            return self._functions[name]
+        return Probability(name) if name.endswith("probability") else _by_name(name)
 
     def _kind(self, measure: Measure, setting: str) -> str:
         """The measure or, for `task_score`, the task."""
-        is_task = setting in self._study.task_settings
-        known = [name for name in get_args(Measure) if (name == "task_score") == is_task]
+        known = self._study.measures_of(setting)
         if measure not in known:
             raise CausalcheckError(
                 f"Unknown measure '{measure}' for {setting}. {suggest(measure, known)}"
             )
-        return setting.partition("_")[0] if is_task else measure
+        if setting in self._study.tasks.own:
+            return "own"
+        return setting.partition("_")[0] if measure == "task_score" else measure
 
     @cached_property
     def _fasttext(self) -> Metric:
@@ -114,6 +136,10 @@ def metric_downloads(study: Study, measure: Measure, cache: Path) -> Sequence[Do
     if measure == "non_translation" and metrics.language_id == "fasttext" and not metrics.fasttext:
         return [_fasttext_download(cache)]
     return comet_downloads(metrics.comet) if getattr(metrics, measure, None) == "comet" else []
+
+
+def _by_name(name: str) -> Metric:
+    return ChrF() if name == "chrf++" else RougeL()
 
 
 def _fasttext_download(cache: Path) -> FastTextDownload:

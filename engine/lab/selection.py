@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.features.direction import Direction
@@ -52,7 +50,9 @@ class Selector:
         features: list[Direction] = []
         dictionaries = []
         for layer, states in self._saes.read(self._rule.layers).items():
-            features.append(_task_direction(layer, states.translating, states.other))
+            features.append(
+                Direction.between(layer, states.translating, states.other, "task direction")
+            )
             if not self._rule.features_per_layer:
                 continue
             sae, hidden = self._saes.load(layer, states), states.training
@@ -83,9 +83,3 @@ class Selector:
             Candidate(f.name, f.layer, quality(amplified) - baseline, baseline - quality(ablated))
             for f, (amplified, ablated) in zip(features, pairs, strict=True)
         ]
-
-
-def _task_direction(layer: int, translating: Tensor, other: Tensor) -> Direction:
-    """Zero at the other tasks' mean, so that ablation makes a prompt look like one of those."""
-    unit = torch.nn.functional.normalize(translating.mean(0) - other.mean(0), dim=0)
-    return Direction(layer, unit, unit, bias=-float(other.mean(0) @ unit), name="task direction")

@@ -1,10 +1,11 @@
-"""Carrying out a plan: first find whatever would stop it, then generate and score."""
+"""Carrying out a plan: first find whatever would stop it, then generate."""
 
 from causalcheck.engine.lab.downloads import downloads
 from causalcheck.engine.lab.lab import Lab
 from causalcheck.engine.lab.plan import Plan
 from causalcheck.engine.lab.runner import Request
-from causalcheck.engine.metrics.comet.metric import Comet
+
+RECHECKED = 16
 
 
 def prepare(lab: Lab, plan: Plan) -> None:
@@ -14,10 +15,10 @@ def prepare(lab: Lab, plan: Plan) -> None:
     for download in sorted(needed, key=lambda each: not each.is_downloaded()):
         download.fetch()  # those on disk first, so that a wrong folder costs no download
     for step in plan.steps:
-        lab.examples(step.sample)
+        lab.inputs(step.sample)
         for measure in step.measures:
             lab.metric(measure, step.sample.setting)
-        if study.feature is None or step.groups - {"random_directions"}:
+        if step.groups - {"random_directions"}:
             lab.check_held_out(step.sample)
     if plan.needs_entities:
         lab.entities.check()
@@ -30,42 +31,32 @@ def _find_features(lab: Lab, plan: Plan) -> None:
     undiscovered = plan.needs_discovery and not lab.discoverer.is_stored()
     if undiscovered or not lab.feature_source.is_stored():
         # Finding features is slow, so find a prompt that is too long first.
-        prompts = list({prompt: None for step in plan.steps for prompt in lab.prompts(step.sample)})
+        samples = {step.sample: None for step in plan.steps}
+        prompts = list({prompt: None for sample in samples for prompt in lab.prompts(sample)})
         lab.runner.model.tokenizer.encode(
             prompts, study.prompts.chat, study.decoding.max_new_tokens
         )
-    lab.feature_source.get()
-    if plan.needs_discovery:
-        lab.discoverer.get()
+    _ = lab.feature, plan.needs_discovery and lab.discovery
 
 
 def carry_out(lab: Lab, plan: Plan) -> None:
-    wanted, tasks = requests(lab, plan), lab.study.task_settings
+    runner, wanted, others = lab.runner, requests(lab, plan), lab.study.other_tasks
+    before = runner.generated_tokens
     # Articles are far longer than sentences, and the longest prompt sets the width of a batch.
-    lab.runner.generate([request for request in wanted if request[0] not in tasks])
-    lab.runner.generate([request for request in wanted if request[0] in tasks], "Other tasks")
-    for setting in plan.settings:
-        _score_with_comet(lab, plan.on(setting))
+    runner.generate([request for request in wanted if request[0] not in others])
+    runner.generate([request for request in wanted if request[0] in others], "Other tasks")
+    count = lab.study.model.recheck
+    if count is None:
+        is_new = runner.generated_tokens > before
+        count = RECHECKED if is_new and runner.hardware.may_vary_with_the_batch else 0
+    if count:
+        runner.recheck(wanted, count)
 
 
 def requests(lab: Lab, plan: Plan) -> list[Request]:
+    inputs = {sample: lab.inputs(sample) for sample in {step.sample for step in plan.steps}}
     return [
-        (step.sample.setting, arm, lab.prompts(step.sample))
+        (step.sample.setting, arm, inputs[step.sample])
         for step in plan.steps
         for arm in step.arms(lab)
     ]
-
-
-def _score_with_comet(lab: Lab, plan: Plan) -> None:
-    """All of a setting's arms in one go, since a model wants large batches."""
-    [setting] = plan.settings
-    comet, rows = None, set()
-    for step in plan.steps:
-        metrics = (lab.metric(measure, setting) for measure in step.measures)
-        for comet in (metric for metric in metrics if isinstance(metric, Comet)):
-            for request in requests(lab, Plan([step])):
-                outputs = zip(lab.runner.stored(request), lab.examples(step.sample), strict=True)
-                rows |= {comet.inputs(output.text, example) for output, example in outputs}
-    if comet:
-        with lab.store.exclusive([f"comet-{setting}"]):
-            lab.scorer.statistics(comet, sorted(rows))

@@ -2,6 +2,7 @@
 
 import platform
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from typing import Self
 
 import psutil
@@ -49,6 +50,12 @@ class Hardware:
             return torch.cuda.get_device_name(self.device)
         bfloat16 = " with bf16" if _has_bfloat16(self.device) else ""
         return f"{platform.machine()} CPU, {torch.backends.cpu.get_cpu_capability()}{bfloat16}"
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        """The versions of a GPU's kernels, which can change while torch's does not."""
+        installed = distributions() if self.is_gpu else ()
+        return {each.name: each.version for each in installed if each.name.startswith("nvidia")}
 
     @property
     def packs_weights(self) -> bool:

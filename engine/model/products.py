@@ -10,6 +10,8 @@ from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.padding import pad_rows
 
 USUAL_ROWS, ROW_STEP = 96, 8
+FEWEST_WEIGHTS = 100_000
+"""A smaller product takes less time than a call to oneDNN."""
 MOST_OUTPUTS = 10240
 """A vocabulary is cut into blocks, since `_layout` has to pack a matrix of the block's shape."""
 POINTWISE = [0, 0], [1, 1], [1, 1], 1
@@ -22,7 +24,7 @@ def with_own_products(module: nn.Module, hardware: Hardware) -> nn.Module:
         for name, child in module.named_children():
             setattr(module, name, with_own_products(child, hardware))
         return module
-    if hardware.packs_weights:
+    if hardware.packs_weights and module.weight.numel() >= FEWEST_WEIGHTS:
         return PackedLinear(module)
     return TiledLinear(module, hardware.tile_rows) if hardware.tile_rows else module
 

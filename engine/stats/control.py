@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from causalcheck.engine.stats.bootstrap import Effect
 from causalcheck.engine.stats.finding import Control, Finding
+from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.verdicts import Judgement, decimals, judge, judge_equivalence
 
 
@@ -35,9 +36,13 @@ def against_draws(
         published=None,
         studentized=None,
         control=Control(own.estimate, dict(changes), as_extreme),
-    ).judged(Judgement(judgement.verdict, reason, judgement.small))
+        verdict=judgement.verdict,
+        reason=reason,
+        small=judgement.small,
+    )
 
 
+@rule
 def judge_no_lead(finding: Finding) -> Judgement:
     """Judges the claim that an edit does the same as a control's draws, within the margin."""
     assert finding.control is not None

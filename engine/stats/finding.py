@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from causalcheck.engine.stats.bootstrap import Effect
-from causalcheck.engine.stats.verdicts import FEWEST_CLUSTERS, Judgement, Verdict, judge
+from causalcheck.engine.stats.rules import rule
+from causalcheck.engine.stats.verdicts import FEWEST_CLUSTERS, Conclusion, Judgement, Verdict
 
 Agreement = Literal["consistent", "smaller", "larger", "opposite"]
 
@@ -62,6 +63,17 @@ class Control:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """The series, in the table of examples, from which an effect is computed."""
+
+    id: str
+    """By which a conclusion refers to the effect."""
+    baseline: str
+    treated: str
+    draws: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Finding(Effect):
     name: str
     metric: str
@@ -83,23 +95,9 @@ class Finding(Effect):
     published: Published | None = None
     studentized: SecondTest | None = None
     control: Control | None = None
-
-    @classmethod
-    def of(
-        cls, effect: Effect, smallest_effect: float, level: float, fired_rows: int, **rest: Any
-    ) -> Self:
-        """Judges the effect."""
-        judgement = judge(effect, smallest_effect, level, fired=fired_rows > 0)
-        return cls(
-            **vars(effect),
-            verdict=judgement.verdict,
-            reason=judgement.reason,
-            small=judgement.small,
-            smallest_effect=smallest_effect,
-            detectable_effect=effect.smallest_detectable(level),
-            fired_rows=fired_rows,
-            **rest,
-        )
+    evidence: Evidence | None = None
+    judged_by: Conclusion | None = None
+    """None if its verdict is that of its own test."""
 
     @property
     def is_testable(self) -> bool:
@@ -112,12 +110,27 @@ class Finding(Effect):
 
     @property
     def judgement(self) -> Judgement:
-        return Judgement(self.verdict, self.reason, self.small)
+        return verdict_on(self)
+
+    @property
+    def reference(self) -> dict[str, Any] | None:
+        """What stands for it among a rule's arguments."""
+        judged_by = self.judged_by and vars(self.judged_by)
+        return self.evidence and {"effect": self.evidence.id, "judged_by": judged_by}
 
     def judged(self, judgement: Judgement) -> Self:
         return replace(
-            self, verdict=judgement.verdict, reason=judgement.reason, small=judgement.small
+            self,
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            small=judgement.small,
+            judged_by=judgement.conclusion,
         )
+
+
+@rule
+def verdict_on(finding: Finding) -> Judgement:
+    return Judgement(finding.verdict, finding.reason, finding.small)
 
 
 def compare(effect: Effect, published: float) -> Agreement:

@@ -5,12 +5,14 @@ from statistics import NormalDist
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.multiplicity import partial_conjunction
+from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.verdicts import Judgement, Table, decimals
 
 SMALLEST_P = 1e-6
 """Further out, the normal approximation says nothing."""
 
 
+@rule
 def judge_at_least(
     findings: Sequence[Finding], at_least: int | None, level: float, of: str = "settings"
 ) -> Judgement:
@@ -38,6 +40,7 @@ def judge_at_least(
     )
 
 
+@rule
 def judge_survival(series: Sequence[Sequence[Finding]], level: float) -> Judgement:
     """Judges the claim that every variant has its effect.
 
@@ -50,6 +53,7 @@ def judge_survival(series: Sequence[Sequence[Finding]], level: float) -> Judgeme
     return Judgement(judgement.verdict, f"{judgement.reason} {kept}")
 
 
+@rule
 def judge_plateau(findings: Sequence[Finding], level: float) -> Judgement:
     """Judges the claim that none of the effects is a gain of the smallest effect of interest."""
     largest = max(findings, key=lambda finding: finding.ci90[1])
@@ -66,6 +70,7 @@ def judge_plateau(findings: Sequence[Finding], level: float) -> Judgement:
     return Judgement("inconclusive", f"{bound}, which leaves a further gain of {margin:g} open.")
 
 
+@rule
 def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: float) -> Judgement:
     """Judges the claim that two metrics move the same way in most settings.
 

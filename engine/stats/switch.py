@@ -6,6 +6,7 @@ from statistics import fmean
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.multiplicity import holm
 from causalcheck.engine.stats.pooled import judge_at_least
+from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.verdicts import (
     FEWEST_CLUSTERS,
     Judgement,
@@ -25,6 +26,7 @@ def is_switch(amplified: Sequence[float], ablated: Sequence[float], mean_effect:
     return right_signs and min(fmean(amplified), -fmean(ablated)) >= mean_effect
 
 
+@rule
 def judge_sole_switch(
     own: str, amplified: ByFeature, ablated: ByFeature, mean_effect: float, level: float
 ) -> Judgement:
@@ -64,6 +66,7 @@ def judge_sole_switch(
     return Judgement(found.verdict, f"{tally} {found.reason}", tables=tables)
 
 
+@rule
 def judge_specificity(other_task: Finding, main: Finding) -> Judgement:
     """Judges the claim that an edit changes another task by less than its margin."""
     judgement = judge_equivalence(other_task, other_task.smallest_effect)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from causalcheck.engine.stats.bootstrap import Effect
+from causalcheck.engine.stats.rules import rule
 
 Verdict = Literal["supported", "refuted", "inconclusive", "error"]
 
@@ -22,12 +23,33 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Conclusion:
+    """A verdict, with the function that reached it and what that was given."""
+
+    verdict: Verdict
+    rule: str | None
+    """None if it rests on something other than the report's effects."""
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
     reason: str
     small: bool = False
     """Supported, but estimated under the smallest effect of interest."""
     tables: tuple[Table, ...] = ()
+    rule: str | None = field(default=None, compare=False)
+    arguments: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def conclusion(self) -> Conclusion:
+        return Conclusion(self.verdict, self.rule, self.arguments)
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        """What stands for it among another rule's arguments."""
+        return {"conclusion": vars(self.conclusion)}
 
 
 def decimals(smallest_effect: float) -> int:
@@ -35,6 +57,7 @@ def decimals(smallest_effect: float) -> int:
     return 2 if smallest_effect >= 0.1 else 4
 
 
+@rule
 def judge(
     effect: Effect, smallest_effect: float, level: float = 0.05, fired: bool = True
 ) -> Judgement:
@@ -64,7 +87,7 @@ def judge(
             f"out {wanted}, the smallest effect of interest.",
         )
     detectable = effect.smallest_detectable(level)
-    needed = max(effect.n + 1, math.ceil(effect.n * (detectable / smallest_effect) ** 2))
+    needed = max(effect.n + 1, rows_needed(effect, smallest_effect, level))
     return Judgement(
         "inconclusive",
         f"{change} is not significant (p = {effect.p:.2g}), nor does it rule out {wanted}. "
@@ -73,6 +96,7 @@ def judge(
     )
 
 
+@rule
 def judge_equivalence(effect: Effect, margin: float, fired: bool = True) -> Judgement:
     """Judges the claim that the effect lies within `margin` of zero."""
     if untestable := _untestable(effect, fired):
@@ -93,12 +117,19 @@ def judge_equivalence(effect: Effect, margin: float, fired: bool = True) -> Judg
     return Judgement("inconclusive", f"{interval} crosses the margin of {margin:g}.")
 
 
+def rows_needed(effect: Effect, smallest_effect: float, level: float) -> int:
+    """To detect the smallest effect of interest four times in five, on rows like these."""
+    for_power = effect.n * (effect.smallest_detectable(level) / smallest_effect) ** 2
+    return math.ceil(max(for_power, FEWEST_CLUSTERS * effect.n / effect.clusters))
+
+
 def conjunction(verdicts: Iterable[Verdict]) -> Verdict:
     """The verdict on a claim that needs all of its parts to hold."""
     order: list[Verdict] = ["error", "refuted", "inconclusive", "supported"]
     return min(verdicts, key=order.index)
 
 
+@rule
 def all_of(parts: Sequence[Judgement]) -> Judgement:
     """The conjunction, with the reasons of the parts that decide it."""
     verdict = conjunction(part.verdict for part in parts)

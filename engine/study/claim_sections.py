@@ -1,14 +1,12 @@
 """The sections of a study that belong to single claims. docs/claims.md describes them."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from causalcheck.engine.study.fields import Names, Section, Share, SomeNames, TaskTemplate
+from causalcheck.engine.study.fields import Section, Share, SomeNames
 
 StageTwo = Literal["published", "final_layer"]
-TaskKind = Literal["summarization", "ner"]
 
 
 class DiscoveryRule(Section):
@@ -55,30 +53,3 @@ class DoseResponse(Section):
 class Controls(Section):
     draws: Annotated[int, Field(ge=39, le=9999)] = 39
     seed: NonNegativeInt = 0
-
-
-class Task(Section):
-    languages: Names[str]
-    templates: dict[str, TaskTemplate]
-    path: Path | None = None
-    hub: str | None = None
-    files: dict[str, str] = {}
-    """By language, its file in the hub repository or under `path`."""
-    rows: PositiveInt = 100
-    most_characters: PositiveInt = 4000
-
-    @model_validator(mode="after")
-    def _languages_are_covered(self) -> Self:
-        if self.path is None and self.hub is None:
-            raise ValueError("give the data's folder as path, or its repository as hub")
-        for language in self.languages:
-            if language not in self.templates:
-                raise ValueError(f"the language '{language}' needs templates.{language}")
-            if self.path is None and language not in self.files:
-                raise ValueError(f"the language '{language}' needs files.{language}")
-        return self
-
-
-class Tasks(Section):
-    summarization: Task | None = None
-    ner: Task | None = None

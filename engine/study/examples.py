@@ -1,5 +1,6 @@
 """From data and a setting to prompts."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,6 +9,9 @@ from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.items import Item
 from causalcheck.engine.study.fields import Setting
 from causalcheck.engine.study.schema import Study
+
+Prompt = str | tuple[str, str]
+"""A text to continue, or a text and the continuation to score."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,18 @@ class Example:
 
     def answer(self, chat: bool) -> str:
         """The reference, as it would follow the prompt."""
-        return self.reference if chat or self.prompt[-1].isspace() else f" {self.reference}"
+        last = self.prompt[-1]
+        unspaced = last.isspace() or unicodedata.east_asian_width(last) in "WF"
+        return (
+            self.reference
+            if chat or unspaced or self.reference[:1].isspace()
+            else f" {self.reference}"
+        )
 
 
 def templates_of(study: Study, setting: str) -> list[str]:
+    if task := study.tasks.own.get(setting):
+        return [task.prompt or "{text}"]
     return study.prompts.templates[Setting.parse(setting).prompt]
 
 

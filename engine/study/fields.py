@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from string import Formatter
-from typing import Annotated, NamedTuple, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +18,9 @@ from pydantic import (
 
 from causalcheck.engine.errors import suggest
 
+SETTING = re.compile("([a-z]{2,3})2([a-z]{2,3})_([a-z]{2,3})")
+Measure = Literal["quality", "second_quality", "non_translation", "task_score"]
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -30,7 +33,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        match = re.fullmatch("([a-z]{2,3})2([a-z]{2,3})_([a-z]{2,3})", name)
+        match = SETTING.fullmatch(name)
         if not match or match[1] == match[2]:
             raise ValueError(
                 f"'{name}' is not a setting. Write source2target_prompt with two different "

@@ -1,7 +1,7 @@
 """Reading a study: its file, the files that it extends, and overrides."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.files import read_text
 from causalcheck.engine.study.schema import Study
+from causalcheck.engine.study.task_sections import OwnTask
 
 Table = dict[str, Any]
 
@@ -23,13 +24,14 @@ PATH_KEYS = [
     "entities.pairs",
     "entities.source.pairs",
     "entities.source.values",
+    "feature.negative",
+    "feature.positive",
     "feature.vectors",
     "metrics.comet_environment",
     "metrics.fasttext",
     "published.effects",
     "selection.corpus",
-    "tasks.ner.path",
-    "tasks.summarization.path",
+    "tasks.*.path",
     "transcoders.corpus",
     "transcoders.path",
 ]
@@ -40,6 +42,7 @@ PATH_OR_HUB_KEYS = [
     "model.name",
     "transcoders.source",
 ]
+FUNCTION_KEY = "tasks.*.metric"
 
 
 def load_study(study: str | Path = "smol", overrides: Sequence[str] = ()) -> Study:
@@ -104,16 +107,24 @@ def _override(assignment: str) -> Table:
 
 def _anchor_paths(table: Table, base: Path) -> None:
     """Makes paths absolute, each from the place where it was written."""
-    for dotted in PATH_KEYS + PATH_OR_HUB_KEYS:
-        *sections, key = dotted.split(".")
-        inner = table
-        for name in sections:
-            inner = inner[name] if isinstance(inner.get(name), dict) else {}
-        for name, value in inner.items():
-            if key in (name, "*") and isinstance(value, str) and value not in ("", "none"):
+    for dotted in [*PATH_KEYS, *PATH_OR_HUB_KEYS, FUNCTION_KEY]:
+        for inner, name in places(table, dotted):
+            if isinstance(value := inner[name], str) and value not in ("", "none"):
                 path = base / Path(value).expanduser()
-                if dotted in PATH_KEYS or path.is_dir():
+                if dotted in PATH_KEYS or (
+                    ".py:" in value if dotted == FUNCTION_KEY else path.is_dir()
+                ):
                     inner[name] = str(path.resolve())
+
+
+def places(table: Table, dotted: str) -> Iterator[tuple[Table, str]]:
+    """The table and the name of each value that a dotted key names. `*` is any name."""
+    key, _, rest = dotted.partition(".")
+    for name, value in table.items():
+        if key in (name, "*") and not rest:
+            yield table, name
+        elif key in (name, "*") and isinstance(value, dict):
+            yield from places(value, rest)
 
 
 def _merged(base: Table, changes: Table) -> Table:
@@ -150,7 +161,8 @@ def _keys_of(location: list[str]) -> list[str]:
         if get_origin(section) is dict:
             section = get_args(section)[1]
             continue
-        section = section.model_fields[name].annotation
+        known = section.model_fields
+        section = known[name].annotation if name in known else OwnTask
         if get_origin(section) is UnionType:  # `| None`
             section = get_args(section)[0]
     return [".".join([*location, name]) for name in section.model_fields]

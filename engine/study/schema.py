@@ -1,10 +1,18 @@
 """What a study file may hold. docs/studies.md describes each key."""
 
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from causalcheck.engine.errors import suggest
 from causalcheck.engine.features.edits import At
@@ -15,30 +23,40 @@ from causalcheck.engine.study.claim_sections import (
     DoseResponse,
     NonCore,
     Recurrence,
-    Task,
-    Tasks,
     Transfer,
 )
 from causalcheck.engine.study.entity_sections import EntitySection, TranscoderSection
 from causalcheck.engine.study.fields import (
     LayerTemplate,
+    Measure,
     Names,
     Section,
     Setting,
     Share,
     SomeNames,
+    TaskTemplate,
     Template,
     Training,
 )
+from causalcheck.engine.study.task_sections import Task, Tasks
 
 FORMAT = 1
 CLAIMS_WITH_CONTROLS = {
+    "audit",
     "random_ablation",
     "cross_lingual_leakage",
     "entity_ablation",
     "entity_shared",
     "entity_attribution",
 }
+FEATURE_KEYS = [
+    ({"sae", "index"}, {"sae_id", "layer"}),
+    ({"neuronpedia"}, {"layer"}),
+    ({"vectors", "layer"}, set[str]()),
+    ({"positive", "negative", "layer"}, {"prompt"}),
+    ({"layer", "index"}, set[str]()),
+]
+"""For each kind of feature, the keys that it needs and those that it may have."""
 
 QualityMetric = Literal["chrf++", "comet", "rouge_l"]
 Resamples = Annotated[int, Field(gt=0, le=MOST_RESAMPLES)]
@@ -49,12 +67,6 @@ class Scope(Section):
     languages: Names[str] | None = None
     """For claims about entities."""
     limit: PositiveInt | None = None
-
-    @model_validator(mode="after")
-    def _names_settings(self) -> Self:
-        for name in self.settings or ():
-            Setting.parse(name)
-        return self
 
 
 class Claims(Section):
@@ -91,6 +103,7 @@ class ModelSection(Section):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: str = "auto"
     cache_gb: PositiveFloat | None = None
+    recheck: NonNegativeInt | None = None
 
 
 class Data(Section):
@@ -125,29 +138,43 @@ class DictionarySection(Section):
     """A copy of the release's repository."""
 
 
+def _neuronpedia_id(text: str) -> str:
+    """Also from a page's address, or as Neuronpedia's own `model@source:index`."""
+    match = re.search(r"([\w.-]+)[/@]([\w.-]+)[/:](\d+)/?(?:[?#].*)?$", text.strip())
+    if not match:
+        raise ValueError("write model/source/index, as in gemma-2-2b/10-gemmascope-res-16k/5717")
+    return "/".join(match.groups())
+
+
 class Feature(Section):
     sae: str | None = None
     sae_id: str | None = None
     index: int | None = None
+    neuronpedia: Annotated[str, AfterValidator(_neuronpedia_id)] | None = None
     vectors: Path | None = None
+    positive: Path | None = None
+    negative: Path | None = None
+    prompt: TaskTemplate | None = None
     layer: int | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        from_sae = None not in (self.sae, self.index) and self.vectors is None
-        of_sae = (self.sae, self.sae_id, self.index)
-        from_file = None not in (self.vectors, self.layer) and of_sae == (None, None, None)
-        if not (from_sae or from_file or self.is_in_dictionaries):
+        given = {key for key, value in self if value is not None}
+        if not any(needed <= given <= needed | more for needed, more in FEATURE_KEYS):
             raise ValueError(
-                "give either sae and index, or vectors and layer, or the layer and index of a "
-                "feature in the study's dictionaries"
+                "give either sae and index; or neuronpedia; or vectors and layer; or positive, "
+                "negative and layer; or the layer and index of a feature in the study's "
+                f"dictionaries. It has: {', '.join(sorted(given)) or 'nothing'}"
             )
         return self
 
     @property
     def is_in_dictionaries(self) -> bool:
-        elsewhere = self.sae or self.sae_id or self.vectors
-        return None not in (self.layer, self.index) and not elsewhere
+        return self.index is not None and self.sae is None
+
+    @property
+    def index_in_sae(self) -> int:
+        return int(self.neuronpedia.rpartition("/")[2]) if self.neuronpedia else self.index or 0
 
 
 class Selection(Section):
@@ -254,15 +281,40 @@ class Study(Section):
 
     @property
     def task_settings(self) -> dict[str, Task]:
-        """Named by task and language, as in `ner_ja`."""
-        tasks = {kind: task for kind, task in self.tasks if task}
+        """Summarization and NER, named by task and language, as in `ner_ja`."""
+        tasks = {kind: task for kind, task in self.tasks if isinstance(task, Task)}
         return {f"{kind}_{code}": task for kind, task in tasks.items() for code in task.languages}
+
+    @property
+    def claimed(self) -> list[str]:
+        """Where the feature should have an effect: the settings, and tasks that expect one."""
+        return [*self.settings, *(name for name, task in self.tasks.own.items() if task.expect)]
+
+    @property
+    def other_tasks(self) -> list[str]:
+        """Where it should have none."""
+        return [*self.task_settings, *(n for n, task in self.tasks.own.items() if not task.expect)]
+
+    @property
+    def has_sae(self) -> bool:
+        """Whether there are other features to match the study's with."""
+        named = self.feature
+        return bool(
+            self.dictionaries or self.selection or (named and (named.sae or named.neuronpedia))
+        )
+
+    def measures_of(self, setting: str) -> list[Measure]:
+        if setting in self.tasks.own:
+            return ["task_score", "quality"]
+        if setting in self.task_settings:
+            return ["task_score"]
+        return ["quality", "second_quality", "non_translation"]
 
     def scope_of(self, claim: str) -> tuple[list[str], int | None]:
         """The study's settings that a claim runs on, and its limit on rows."""
         scope = self.claims.scope.get(claim, Scope())
-        kept = self.settings if scope.settings is None else scope.settings
-        return [name for name in self.settings if name in kept], scope.limit
+        kept = self.claimed if scope.settings is None else scope.settings
+        return [name for name in self.claimed if name in kept], scope.limit
 
     def languages_of(self, claim: str) -> list[str]:
         """The study's languages that a claim about entities runs in."""
@@ -272,8 +324,13 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _has_data(self) -> Self:
-        if not (self.settings or self.entities):
-            raise ValueError("'settings' is missing. Add it, or [entities]")
+        if not (self.claimed or self.entities):
+            raise ValueError(
+                "'settings' is missing. Add it, or a task with `expect`, or [entities]"
+            )
+        for scope in self.claims.scope.values():
+            for name in set(scope.settings or ()) - self.tasks.own.keys():
+                Setting.parse(name)
         if self.settings and not (self.data.path or (self.data.hub and self.data.files)):
             raise ValueError(
                 "in [data], give the corpus as path, or a repository as hub with its files"
@@ -284,7 +341,7 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _has_a_feature(self) -> Self:
-        if not self.settings:
+        if not self.claimed:
             return self
         if self.feature is not None:
             if self.feature.is_in_dictionaries and not (self.dictionaries or self.selection):

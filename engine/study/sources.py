@@ -15,6 +15,8 @@ from causalcheck.engine.study.schema import Study
 
 def data_downloads(study: Study, setting: str) -> list[HubFiles]:
     """What a setting's data needs from the hub: nothing, if the study names a path."""
+    if setting in study.tasks.own:
+        return []
     if (task := study.task_settings.get(setting)) is None:
         data = study.data
         if data.path or not data.hub:

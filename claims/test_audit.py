@@ -1,0 +1,84 @@
+"""The standard audit: what to ask of any feature that is said to move a task's metric."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from causalcheck.claims.conditions import Dose, ablated, amplified
+from causalcheck.engine import Each, Finding, Study, judge_at_least, rows_needed
+from causalcheck.fixtures import Trial
+
+EDITS = [amplified, ablated]
+
+
+def doses(study: Study) -> list[Dose]:
+    """Ablation and amplification, each in full and halfway."""
+    down, up = study.edits.ablate, study.edits.amplify
+    return [Dose(factor) for factor in (down, (down + 1) / 2, (1 + up) / 2, up)]
+
+
+def all_supported(effects: Sequence[Finding]) -> bool:
+    return all(effect.verdict == "supported" for effect in effects)
+
+
+@pytest.mark.claim("audit", EDITS, on="quality")
+def test_signature(trial: Trial) -> None:
+    """Amplifying the feature moves the metric as expected, and ablating moves it the other way."""
+    effects = [
+        trial.effect(amplified, on="quality", expect=trial.expected),
+        trial.effect(ablated, on="quality", expect=trial.opposite),
+    ]
+    if all(effect.changed_rows for effect in effects):  # or there is no spread to go by
+        needed = max(rows_needed(e, e.smallest_effect, trial.level) for e in effects)
+        trial.remark(
+            f"A conclusive answer on a change of {effects[0].smallest_effect:g} needs about "
+            f"{needed:,} examples like these, for 80% power; there are {effects[0].n:,}."
+        )
+    assert all_supported(effects)
+
+
+@pytest.mark.claim("audit", doses, on="quality")
+def test_dose(trial: Trial) -> None:
+    """Each full edit does more than half of it."""
+    down, half_down, half_up, up = doses(trial.study)
+    for dose in (down, half_down, half_up, up):  # the curve
+        trial.measure(dose, "quality", trial.expected if dose.factor > 1 else trial.opposite)
+    steps = [
+        trial.measure(up, "quality", trial.expected, against=half_up),
+        trial.measure(down, "quality", trial.opposite, against=half_down),
+    ]
+    grows = trial.conclude(judge_at_least(steps, None, trial.level, of="directions"))
+    assert grows.verdict == "supported"
+
+
+@pytest.mark.claim("audit", [*EDITS, *(Each("random_directions", e) for e in EDITS)], on="quality")
+def test_random_directions(trial: Trial) -> None:
+    """Both edits do more than the same edits along random directions."""
+    up = trial.control(amplified, "random_directions", on="quality", expect=trial.expected)
+    down = trial.control(ablated, "random_directions", on="quality", expect=trial.opposite)
+    assert all_supported([up, down])
+
+
+@pytest.mark.claim(
+    "audit",
+    [*EDITS, *(Each("matched_features", edit) for edit in EDITS)],
+    on="quality",
+    when=lambda study: study.has_sae,
+)
+def test_matched_features(trial: Trial) -> None:
+    """Both edits do more than the same edits of other features that fire as often."""
+    up = trial.control(amplified, "matched_features", on="quality", expect=trial.expected)
+    down = trial.control(ablated, "matched_features", on="quality", expect=trial.opposite)
+    assert all_supported([up, down])
+
+
+@pytest.mark.claim("audit", EDITS, on="quality", over="task")
+def test_side_effects(trial: Trial) -> None:
+    """Neither edit changes another task."""
+    [up] = trial.across(amplified, on="quality", expect=trial.expected)
+    [down] = trial.across(ablated, on="quality", expect=trial.opposite)
+    effects = [
+        trial.no_effect(amplified, on="task_score", main=up),
+        trial.no_effect(ablated, on="task_score", main=down),
+    ]
+    assert all_supported(effects)

@@ -1,0 +1,59 @@
+"""The per-example evidence behind an effect."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from causalcheck.engine.digest import digest, texts_digest
+from causalcheck.engine.stats.bootstrap import Array, Statistic, mean
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The examples on which arms are compared."""
+
+    ids: Sequence[str]
+    clusters: Sequence[str]
+    prompts: Sequence[str]
+    references: Sequence[str]
+
+    @cached_property
+    def sha256(self) -> str:
+        return texts_digest([*self.ids, *self.clusters, *self.prompts, *self.references])
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One arm, under one metric."""
+
+    setting: str
+    arm: str
+    metric: str
+    rows: Rows
+    outputs: Sequence[str] | None
+    """None where nothing is generated."""
+    fired: NDArray[np.bool_]
+    statistics: Array
+    """[rows, sufficient statistics]."""
+    score: Statistic = mean
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of all that it holds, so that a changed row is found out."""
+        numbers = hashlib.sha256(self.fired.tobytes() + self.statistics.astype("<f8").tobytes())
+        texts = texts_digest([self.setting, self.arm, self.metric, *(self.outputs or ())])
+        return digest(self.rows.sha256, texts, numbers.hexdigest())[:24]
+
+    def differs_from(self, other: "Series") -> NDArray[np.bool_]:
+        if self.outputs is None or other.outputs is None:
+            return np.asarray(np.any(self.statistics != other.statistics, axis=1))
+        return np.array([a != b for a, b in zip(self.outputs, other.outputs, strict=True)])
+
+
+def as_statistics(scores: Sequence[float] | Array) -> Array:
+    """The sufficient statistics of a mean."""
+    return np.column_stack((np.asarray(scores, float), np.ones(len(scores))))

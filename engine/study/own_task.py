@@ -1,0 +1,62 @@
+"""From the file of a study's own task to its examples."""
+
+from collections.abc import Sequence
+from string import Formatter
+
+from causalcheck.engine.data.corpus import Corpus
+from causalcheck.engine.data.languages import column_key
+from causalcheck.engine.data.split import split
+from causalcheck.engine.data.table import PROMPT_COLUMNS, read_columns
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.study.examples import Example
+from causalcheck.engine.study.schema import Study
+
+REFERENCE_COLUMNS = ("reference", "label", "answer")
+MOST_DISCOVERY_ROWS = 32
+
+
+def own_examples(study: Study, name: str) -> tuple[list[Example], list[Example]]:
+    """Those for discovery, and those for evaluation."""
+    task = study.tasks.own[name]
+    named = [*_columns(task.prompt or ""), *_columns(task.reference or "")]
+    needed = [[column] for column in named] + ([] if task.prompt else [list(PROMPT_COLUMNS)])
+    if task.reference is None and ":" not in task.metric:
+        needed.append(list(REFERENCE_COLUMNS))
+    table = read_columns(task.path, needed, optional=REFERENCE_COLUMNS)
+    prompts = _filled(table, task.prompt, PROMPT_COLUMNS)
+    references = _filled(table, task.reference, REFERENCE_COLUMNS)
+    sources = _filled(table, None, [*_columns(task.prompt or ""), *PROMPT_COLUMNS])
+
+    # Rows with one prompt are no independent evidence, so they are one cluster.
+    first: dict[str, str] = {}
+    documents = [first.setdefault(p, d) for p, d in zip(prompts, table.documents, strict=True)]
+    columns = zip(table.ids, documents, prompts, sources, references, strict=True)
+    examples = [Example(*row, target_language="") for row in columns]
+
+    held_out = task.discovery_rows
+    if held_out is None:
+        matches = task.expect and study.has_sae
+        held_out = min(MOST_DISCOVERY_ROWS, len(table) // 5) if matches else 0
+    key = f"tasks.{name}.discovery_rows"
+    discovery, evaluation = split(table, held_out, study.data.seed, key)
+    seen = {prompts[row] for row in discovery}
+    evaluation = [row for row in evaluation if prompts[row] not in seen]
+    if not evaluation:
+        raise CausalcheckError(f"Every prompt of {table.name} is a discovery prompt. Lower {key}.")
+    limit = task.rows or study.data.limit
+    return [examples[row] for row in discovery], [examples[row] for row in evaluation[:limit]]
+
+
+def _columns(template: str) -> list[str]:
+    return [column_key(name) for _, name, _, _ in Formatter().parse(template) if name]
+
+
+def _filled(table: Corpus, template: str | None, defaults: Sequence[str]) -> list[str]:
+    """Without a template, the first of the default columns that the file has, or else nothing."""
+    if template is None:
+        template = next((f"{{{name}}}" for name in defaults if name in table.columns), "")
+    # Not str.format, which would take a dot in a column's name for an attribute.
+    parts: list[Sequence[str]] = [[""] * len(table)]
+    for literal, name, _, _ in Formatter().parse(template):
+        parts += [[literal] * len(table), *([table.column(column_key(name))] if name else [])]
+    return ["".join(row) for row in zip(*parts, strict=True)]

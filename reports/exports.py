@@ -1,0 +1,84 @@
+"""A report as Markdown, CSV and LaTeX. In each, text from a model or a user stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from causalcheck.engine.metrics.metric import one_line
+from causalcheck.reports.schema import Report
+from causalcheck.reports.summary import UNCORRECTED, caveats, effect_rows, headline, left_out
+
+
+def markdown(report: Report) -> str:
+    lines = [f"## {_escaped(report.study['name'])}: {headline(report)}"]
+    lines += [f"**{_escaped(caveat)}**" for caveat in caveats(report)]
+    lines += map(_escaped, filter(None, [left_out(report), UNCORRECTED]))
+    verdicts = [[c.verdict, c.setting or "", c.hypothesis, c.reason] for c in report.claims]
+    for headers, rows in (effect_rows(report), (["verdict", "setting", "claim", "why"], verdicts)):
+        if cells := [list(map(_escaped, row)) for row in rows]:
+            lines.append(
+                tabulate(cells, list(map(_escaped, headers)), "github", disable_numparse=True)
+            )
+    return "\n\n".join(lines) + "\n"
+
+
+def latex(report: Report) -> str:
+    """The effects that decide a claim, for the booktabs package."""
+    headers, rows = effect_rows(report)
+    cells = [list(map(one_line, row)) for row in rows] or [[""] * len(headers)]
+    table = tabulate(cells, headers, "latex_booktabs", disable_numparse=True)
+    # After a line break, LaTeX would take a bracket or a star for the break's own option.
+    return re.sub(r"(?m)^ (?=[\[*])", " {}", table).replace("|", r"\textbar{}") + "\n"
+
+
+def effects_csv(report: Report) -> str:
+    names = ["name", "metric", "alternative", "n", "clusters", "baseline", "estimate", "se", "p"]
+    header = ["claim", "claim_verdict", "setting", *names, "ci_low", "ci_high", "verdict"]
+    rows = (
+        [
+            claim.id,
+            claim.verdict,
+            effect.setting or claim.setting,
+            *(getattr(effect, name) for name in names),
+            *effect.ci,
+            effect.verdict,
+            effect.decides,
+            effect.published and effect.published.change,
+        ]
+        for claim in report.claims
+        for effect in claim.effects
+    )
+    return _csv([*header, "decides", "published"], rows)
+
+
+def outputs_csv(report: Report) -> str:
+    """The examples that the report shows beside each effect."""
+    names = ["id", "shown_as", "prompt", "reference", "baseline", "treated", "change"]
+    rows = (
+        [claim.id, effect.name, effect.metric, *(getattr(example, name) for name in names)]
+        for claim in report.claims
+        for effect in claim.effects
+        for example in effect.examples
+    )
+    return _csv(["claim", "effect", "metric", *names], rows)
+
+
+def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def cell(value: object) -> object:
+        """A spreadsheet would run text that starts like a formula."""
+        is_risky = isinstance(value, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r\n]", value)
+        return f"'{value}" if is_risky else value
+
+    text = io.StringIO()
+    # Quoted, or a spreadsheet that splits at semicolons could start a cell inside a text.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [header, *(map(cell, r) for r in rows)]
+    )
+    return text.getvalue()
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!@:]|(?<=www)\.", r"\\\g<0>", one_line(text))

@@ -1,0 +1,80 @@
+"""Which plots a report's effects call for. Their shape decides, so users' claims get them too."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from causalcheck.engine.stats.finding import Finding
+from causalcheck.reports import plots
+from causalcheck.reports.schema import Report
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+DOSE = re.compile(r"×(-?[\d.]+)([^×]*)")
+"""The name of an effect that is one point of a curve."""
+FEWEST_DOSES = FEWEST_FEATURES = 3
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    svg: str
+    claims: str
+    """The names and settings by which the page's filter finds it."""
+    is_wide: bool = False
+
+
+def forests(report: Report) -> Iterator[Plot]:
+    """The effects that decide a claim, by kind of claim and metric, a panel for each edit."""
+    deciding = [(c, e) for c in report.claims for e in c.deciding_effects if not e.control]
+    for (name, metric), pairs in grouped(deciding, lambda p: (p[0].claim, p[1].metric)).items():
+        labelled = [(effect.setting or claim.setting or "", effect) for claim, effect in pairs]
+        panels = grouped(labelled, lambda pair: pair[1].name)
+        title, words = f"{name.replace('_', ' ')}: {metric}", [name, *dict(labelled)]
+        yield Plot(title, plots.forest(panels), " ".join(words), is_wide=len(panels) > 1)
+
+
+def dose_curves(report: Report) -> Iterator[Plot]:
+    for claim in report.claims:
+        points = [(m, e) for e in claim.effects if (m := DOSE.fullmatch(e.name)) and not e.control]
+        curves = {
+            variant.strip().removesuffix(" against unknown"): {float(m[1]): e for m, e in each}
+            for variant, each in grouped(points, lambda point: point[0][2]).items()
+        }
+        if curves := {name: c for name, c in curves.items() if len(c) >= FEWEST_DOSES}:
+            words = f"{claim.claim} {claim.setting}"
+            yield Plot(words.replace("_", " ", claim.claim.count("_")), plots.doses(curves), words)
+
+
+def controls(report: Report) -> Iterator[Plot]:
+    ranked = [(c, e) for c in report.claims for e in c.effects if e.control]
+    for (setting, metric), pairs in grouped(ranked, lambda p: (p[0].setting, p[1].metric)).items():
+        effects = {effect.name: effect for _, effect in pairs}
+        words = " ".join({claim.claim: None for claim, _ in pairs})
+        yield Plot(f"{setting}: {metric}", plots.draws(effects), f"{words} {setting}")
+
+
+def heat_maps(report: Report) -> Iterator[Plot]:
+    """For a claim over the whole study that edits many features."""
+    for claim in (claim for claim in report.claims if claim.setting is None):
+        edits = [effect for effect in claim.effects if " against " not in effect.name]
+        for metric, effects in grouped(edits, lambda effect: effect.metric).items():
+            cells = {_cell(effect): effect for effect in effects}
+            if len({feature for feature, _ in cells}) >= FEWEST_FEATURES:
+                title = f"{claim.claim.replace('_', ' ')}: change in {metric}"
+                is_wide = len({column for _, column in cells}) > 4
+                yield Plot(title, plots.heat_map(cells), claim.claim, is_wide)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _cell(effect: Finding) -> tuple[str, str]:
+    feature, _, edit = effect.name.rpartition(" ")
+    return feature or "the study's", f"{edit}\n{effect.setting}"

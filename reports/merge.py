@@ -1,0 +1,119 @@
+"""Joining the parts of one run, from workers or from shards."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from causalcheck.engine.digest import digest
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.study.load import FUNCTION_KEY, PATH_KEYS, PATH_OR_HUB_KEYS, places
+from causalcheck.reports.schema import ClaimResult, NotRun, Provenance, Report, Work
+
+OF_THE_HOST = ["model.device", "model.cache_gb", "model.recheck"]
+
+
+def merged(first: Report, second: Report) -> Report:
+    """Refuses parts that are not of one experiment."""
+    if conflicts := _conflicts(first, second):
+        raise CausalcheckError(
+            f"The results are of different experiments: they differ in {', '.join(conflicts)}. "
+            "Run every part with the same study, files and release."
+        )
+    claims = {claim.id: claim for claim in second.claims + first.claims}
+    # A measurement outranks another worker's failure to start.
+    claims |= {claim.id: claim for claim in second.claims if claim.verdict != "error"}
+    waiting = sorted(first.not_run + second.not_run, key=lambda claim: claim.selected)
+    not_run = {claim.id: claim for claim in waiting if claim.id not in claims}
+    is_unexplained = any(part.partial and not part.not_run for part in (first, second))
+
+    # The study's settings in their order, then other tasks, then the claims that span settings.
+    place = {name: index for index, name in enumerate(first.study["settings"])}
+
+    def order(claim: ClaimResult | NotRun) -> tuple[int, bool, str, int, str]:
+        setting, declared = (
+            claim.setting or "",
+            first.study["claims"]["declared"].index(claim.claim),
+        )
+        return place.get(setting, len(place)), not setting, setting, declared, claim.id
+
+    return replace(
+        first,
+        partial=is_unexplained or any(claim.selected for claim in not_run.values()),
+        claims=sorted(claims.values(), key=order),
+        not_run=sorted(not_run.values(), key=order),
+        work=_work(first.work, second.work),
+        provenance=_provenance(first.provenance, second.provenance),
+    )
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _conflicts(first: Report, second: Report) -> list[str]:
+    a, b = _design(first), _design(second)
+    found = [f"the study's {key}" for key in sorted(a | b) if a.get(key) != b.get(key)]
+    a, b = _contents(first.provenance), _contents(second.provenance)
+    return found + [key for key in a if a[key] and b.get(key) and a[key] != b[key]]
+
+
+def _design(report: Report) -> dict[str, Any]:
+    """The study without its paths, which differ between hosts. Hashes speak for those."""
+    study = deepcopy(report.study)
+    for dotted in [*PATH_KEYS, *PATH_OR_HUB_KEYS, *OF_THE_HOST]:
+        for table, name in places(study, dotted):
+            table[name] = None
+    for table, name in places(study, FUNCTION_KEY):
+        table[name] = table[name].rpartition(":")[2]
+    return dict(flattened(study))
+
+
+def _contents(origin: Provenance | None) -> dict[str, Any]:
+    if origin is None:
+        return {}
+    return {
+        "the model's files": origin.model_sha256,
+        "the feature's vectors": origin.feature and origin.feature.sha256,
+        "the transcoders": origin.transcoders_sha256,
+        "the dtype": origin.dtype,
+        "the engine's code": origin.engine_sha256,
+        **{f"the data of {name}": sha256 for name, sha256 in origin.data.items()},
+        **origin.dictionaries,
+    }
+
+
+def _provenance(first: Provenance | None, second: Provenance | None) -> Provenance | None:
+    if first is None or second is None or first == second:
+        return first or second
+    data, versions = first.data | second.data, first.versions | second.versions
+    return replace(
+        first,
+        data=data,
+        data_sha256=digest(data) if data else first.data_sha256,
+        dictionaries=first.dictionaries | second.dictionaries,
+        device=_both(first.device, second.device),
+        system=_both(first.system, second.system),
+        versions={name: _both(first.versions.get(name), last) for name, last in versions.items()},
+        feature=first.feature or second.feature,
+        transcoders_sha256=first.transcoders_sha256 or second.transcoders_sha256,
+        trained_transcoders=first.trained_transcoders or second.trained_transcoders,
+    )
+
+
+def _both(*texts: str | None) -> str:
+    return "; ".join({part: None for text in texts if text for part in text.split("; ")})
+
+
+def _work(first: Work, second: Work) -> Work:
+    return Work(
+        first.generated_tokens + second.generated_tokens,
+        max(first.largest_batch, second.largest_batch),
+        max(first.cache_bytes, second.cache_bytes),
+        first.rechecked + second.rechecked,
+        first.changed_on_recheck + second.changed_on_recheck,
+    )

@@ -1,0 +1,154 @@
+"""Plots as SVG. Shape or a printed value carries each meaning, and colour only repeats it."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from textwrap import fill
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.verdicts import decimals
+
+INK, GREY, BLUE, AMBER = "#1c2128", "#8c959f", "#0969da", "#9a6700"
+MARKS = {
+    "supported": ("o", "#0a5324", "#0a5324"),
+    "refuted": ("X", "#8e1519", "#8e1519"),
+    "inconclusive": ("o", "#424a53", "white"),
+}
+"""By verdict: the marker, its edge and its face."""
+WIDTH = 5.2
+
+
+def forest(panels: Mapping[str, Sequence[tuple[str, Finding]]]) -> str:
+    """A panel for each edit, and in it a row for each setting."""
+    labels = list({label: None for rows in panels.values() for label, _ in rows})
+    with _canvas(WIDTH * min(2, len(panels)), 0.95 + 0.24 * len(labels)) as (figure, svg):
+        row_of_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+        for axes, (name, rows) in zip(row_of_axes, panels.items(), strict=True):
+            for label, effect in rows:
+                _interval(axes, effect, labels.index(label))
+            first = rows[0][1]
+            for side in {"greater": [1], "less": [-1], "two-sided": [-1, 1]}[first.alternative]:
+                axes.axvline(side * first.smallest_effect, color=BLUE, linestyle="--", linewidth=1)
+            axes.axvline(0, color=GREY, linewidth=1)
+            axes.set(title=name, xlabel=f"change in {first.metric}")
+        row_of_axes[0].set(
+            yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6)
+        )
+    return svg.getvalue()
+
+
+def doses(curves: Mapping[str, Mapping[float, Finding]]) -> str:
+    with _canvas(WIDTH, 2.6) as (figure, svg):
+        axes = figure.subplots()
+        styles = cycle([("o", "-", INK), ("s", "--", BLUE), ("^", ":", AMBER)])
+        for (name, curve), (marker, line, colour) in zip(curves.items(), styles, strict=False):
+            factors = sorted(curve)
+            effects = [curve[factor] for factor in factors]
+            changes = [effect.estimate for effect in effects]
+            axes.plot(factors, changes, marker=marker, linestyle=line, color=colour, label=name)
+            low, high = np.transpose([_bounds(effect, effect.ci) for effect in effects])
+            axes.vlines(factors, low, high, color=colour, linewidth=1)
+            paper = [(f, p.change) for f in factors if (p := curve[f].published)]
+            axes.plot(*np.reshape(paper, (-1, 2)).T, "D", color=AMBER, markerfacecolor="none")
+        axes.axhline(0, color=GREY, linewidth=1)
+        axes.set(xlabel="factor on the activation", ylabel=f"change in {effects[0].metric}")
+        axes.set_xticks(factors, [f"×{factor:g}" for factor in factors])
+        if any(curves):
+            axes.legend(frameon=False)
+    return svg.getvalue()
+
+
+def draws(effects: Mapping[str, Finding]) -> str:
+    """Each edit's change, as a bar, among those of its control's draws."""
+    with _canvas(WIDTH, 0.7 + 0.5 * len(effects)) as (figure, svg):
+        axes = figure.subplots()
+        for row, effect in enumerate(effects.values()):
+            assert effect.control is not None
+            changes = list(effect.control.draw_changes.values())
+            spread = row + (np.arange(len(changes)) % 7 - 3) * 0.07
+            axes.plot(
+                changes, spread, "o", color=GREY, markersize=3.5, alpha=0.7, markeredgewidth=0
+            )
+            axes.vlines(effect.control.feature_change, row - 0.35, row + 0.35, INK, linewidth=3)
+        labels = [fill(f"{name} (p = {effect.p:.2g})", 30) for name, effect in effects.items()]
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
+        axes.set_xlabel(f"change in {effect.metric}")
+    return svg.getvalue()
+
+
+def heat_map(cells: Mapping[tuple[str, str], Finding]) -> str:
+    """By feature and column. A significant change is starred."""
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    changes = np.full((len(rows), len(columns)), np.nan)
+    for (row, column), effect in cells.items():
+        changes[rows.index(row), columns.index(column)] = effect.estimate
+    reach = max(np.nanmax(np.abs(changes)), effect.smallest_effect)
+    with _canvas(WIDTH * (2 if len(columns) > 4 else 1), 0.6 + 0.22 * len(rows)) as (figure, svg):
+        axes = figure.subplots()
+        axes.pcolormesh(changes, cmap="PuOr_r", vmin=-reach, vmax=reach, edgecolors="white")
+        for (row, column), effect in cells.items():
+            text = f"{effect.estimate:+.{decimals(effect.smallest_effect)}f}"
+            axes.text(
+                columns.index(column) + 0.5,
+                rows.index(row) + 0.5,
+                text + "*" * (effect.verdict == "supported"),
+                color="white" if abs(effect.estimate) > 0.6 * reach else INK,
+                ha="center",
+                va="center",
+                in_layout=False,
+            )
+        axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
+        axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+        axes.tick_params(length=0, labeltop=True, labelbottom=False)
+        axes.invert_yaxis()
+        axes.spines[:].set_visible(False)
+    return svg.getvalue()
+
+
+def _interval(axes: Axes, effect: Finding, row: int) -> None:
+    marker, edge, face = MARKS.get(effect.verdict, MARKS["inconclusive"])
+    for ends, width in ((effect.ci, 1), (effect.ci90, 3)):
+        axes.plot(
+            _bounds(effect, ends), [row, row], color=edge, linewidth=width, solid_capstyle="butt"
+        )
+    axes.plot(effect.estimate, row, marker, color=edge, markerfacecolor=face, markersize=7)
+    if effect.published:
+        axes.plot(effect.published.change, row, "D", color=AMBER, markerfacecolor="none")
+
+
+def _bounds(effect: Finding, ends: tuple[float, float]) -> tuple[float, float]:
+    """The interval of a few rows can be vast, and would flatten all the others."""
+    return ends if effect.is_testable else (effect.estimate, effect.estimate)
+
+
+@contextmanager
+def _canvas(width: float, height: float) -> Iterator[tuple[Figure, io.StringIO]]:
+    """The text holds the drawing once the block ends."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # a user's own style could turn on TeX
+        matplotlib.rcParams.update(
+            {
+                "font.size": 9,
+                "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+                "axes.titlesize": 9.5,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "text.parse_math": False,
+                "svg.fonttype": "none",
+                "svg.hashsalt": "causalcheck",
+            }
+        )
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|.*constrained_layout"
+        )  # the browser draws text
+        figure, svg = Figure((width, height), layout="constrained"), io.StringIO()
+        yield figure, svg
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})

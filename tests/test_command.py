@@ -1,0 +1,290 @@
+"""`causalcheck render`, `verify` and `compare`, and the files that they read."""
+
+import base64
+import csv
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import sync_playwright
+
+from causalcheck.reports import exports
+from causalcheck.reports.evidence import Examples, encode, join
+from causalcheck.reports.files import read_report
+from causalcheck.reports.html import render_html
+from causalcheck.reports.schema import json_schema
+
+import planted
+from runs import command_line
+
+pytestmark = pytest.mark.xdist_group("command")
+ROOT = Path(__file__).parents[1]
+HOSTILE = [
+    "</script><script>document.title = 'run'</script>",
+    '<img src="https://example.org/x" onerror="document.title = 1"> [a](b) **c** | d',
+    "=SUM(A1)",
+    r"\input{/etc/hostname} $x^$ 100% & #1",
+]
+ARABIC = "يحتاج الحساء إلى الملح."
+
+
+@pytest.fixture(scope="module")
+def written(planted_study, tmp_path_factory):
+    """Every kind of translation claim, on prompts that hold what a page must not run."""
+    folder = tmp_path_factory.mktemp("written")
+    with (folder / "corpus.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = [
+            [f"{' '.join(HOSTILE)} {n} {kind}", f"Satz {n} {kind}", f"{ARABIC * 3} {n} Je voudrais"]
+            for n, kind in enumerate(["easy", "hard"] * 24)
+        ]
+        csv.writer(file).writerows([["en", "de", "fr"], *rows])
+    declared = "switch_signature,initiation,transfer,recurrence,dose_response,task_specificity"
+    arguments = command_line(
+        *(f"--claims-cache={folder}/store", f"--claims-report={folder}/report"),
+        *("-k", "not (initiation and de2fr) and not matched"),
+        study=planted_study.with_name("paper.toml"),
+        data__path=folder / "corpus.csv",
+        claims__declared=f"{declared},random_ablation",
+    )
+    assert pytest.main(arguments) == 0
+    return folder / "report"
+
+
+@pytest.fixture
+def folder(written, tmp_path):
+    return shutil.copytree(written, tmp_path / "report")
+
+
+def edit(folder, change):
+    report = json.loads((folder / "report.json").read_bytes())
+    change(report)
+    (folder / "report.json").write_text(json.dumps(report))
+
+
+def claim(report, part_of_id):
+    return next(claim for claim in report["claims"] if part_of_id in claim["id"])
+
+
+def test_the_published_schema_is_current_and_holds_every_report(written):
+    schema = json.loads((ROOT / "docs/report.schema.json").read_bytes())
+    assert schema == json_schema(), "run: causalcheck schema > docs/report.schema.json"
+    for file in [written / "report.json", *ROOT.glob("tests/stored/report-*.json")]:
+        jsonschema.validate(json.loads(file.read_bytes()), schema)
+
+
+def test_pandas_gets_an_effect_from_the_examples(written):
+    table = pd.read_parquet(written / "examples.parquet")
+    [effect] = claim(json.loads((written / "report.json").read_bytes()), "initiation")["effects"]
+    before, after = (table[table.series == effect["evidence"][k]] for k in ("baseline", "treated"))
+    assert after.score.mean() - before.score.mean() == pytest.approx(effect["estimate"])
+    assert effect["estimate"] != 0
+    assert set(before.output) == {planted.FRENCH, planted.CHATTER}
+    assert (set(before.arm), len(before)) == ({"baseline"}, effect["n"])
+
+
+def test_verify_accepts_a_true_report_without_loading_torch(written):
+    code = "import sys; from causalcheck.reports.cli import main; print(main(), *sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code, "verify", written], text=True)
+    status, *modules = output.splitlines()[-1].split()
+    assert (status, "torch" in modules, "taken as stated" in output) == ("0", False, False)
+
+
+def flip(claim):
+    verdict = "refuted" if claim["verdict"] == "supported" else "supported"
+    for part in (claim, *claim["conclusions"]):
+        part["verdict"] = verdict
+
+
+@pytest.mark.parametrize(
+    ("id_", "change", "message"),
+    [
+        ("initiation", lambda c: c["effects"][0].update(estimate=49.9), "estimate is 49.9"),
+        ("signature", lambda c: c["effects"][0].update(p=0.0123), "p is 0.0123"),
+        ("signature", lambda c: c["effects"][0]["ci"].reverse(), "ci is"),
+        ("signature", lambda c: c.update(verdict="error"), "the verdict is error"),
+        ("transfer", lambda c: c["effects"].pop(), "do not fit its effects"),
+        ("random", lambda c: c["effects"][0]["control"].update(as_extreme=7), "as_extreme is 7"),
+        *((id_, flip, "its conclusions are not") for id_ in ("initiation", "recurrence", "task")),
+    ],
+)
+def test_verify_rejects_a_changed_report(folder, command, id_, change, message):
+    edit(folder, lambda report: change(claim(report, id_)))
+    status, output = command("verify", folder)
+    assert (status, message in output) == (1, True), output
+
+
+@pytest.mark.parametrize(
+    ("column", "change"),
+    [
+        ("score", lambda score: score + 0.001),
+        ("statistics", lambda numbers: 2 * numbers),  # the same score
+        ("output", lambda text: text + "!"),
+        ("cluster", lambda _: "1"),
+    ],
+)
+def test_verify_rejects_one_changed_cell_of_the_examples(folder, command, column, change):
+    table = pd.read_parquet(folder / "examples.parquet")
+    table.to_parquet(folder / "examples.parquet")
+    assert command("verify", folder)[0] == 0
+    table.at[5, column] = change(table.at[5, column])
+    table.to_parquet(folder / "examples.parquet")
+    status, output = command("verify", folder)
+    assert (status, table.series[5] in output) == (1, True)
+
+
+def test_verify_scores_outputs_again(folder, command):
+    examples, text = Examples(folder / "examples.parquet"), (folder / "report.json").read_text()
+    true = examples.series(
+        claim(json.loads(text), "signature")["effects"][0]["evidence"]["treated"]
+    )
+    forged = replace(true, outputs=["Something else."] * len(true.outputs))
+    join([folder / "examples.parquet", encode([forged])], folder / "both")
+    (folder / "both").replace(folder / "examples.parquet")
+    (folder / "report.json").write_text(text.replace(true.id, forged.id))
+    assert "are not those of its outputs" in command("verify", folder)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("report.json", b'{"schema": 2}', "upgrade causalcheck"),
+        ("report.json", b"", "is not a report"),
+        ("examples.parquet", b"PAR1", "Cannot read the examples"),
+    ],
+)
+def test_a_broken_file_is_named(folder, command, name, content, message):
+    (folder / name).write_bytes(content)
+    for verb in ("verify", "render"):
+        status, output = command(verb, folder)
+        assert (status, message in output) == (2, True)
+
+
+def test_compare_passes_a_repeat_and_catches_regressions(run, planted_study, command):
+    run(into="before")
+    run("--claims-cache=other", into="repeat")
+    assert command("compare", "before", "repeat") == (0, "Changes: 0. Regressions: 0.\n")
+    run("-k", "en2fr", into="fewer")
+    assert command("compare", "before", "fewer")[0] == 0
+
+    run(feature__vectors=planted_study.with_name("inert.safetensors"), into="inert")
+    status, output = command("compare", "before", "inert")
+    assert (status, output.count("REGRESSION, verdict"), output.count(", drift")) == (1, 8, 8)
+    assert "provenance: feature.sha256" in output
+
+    effect = claim(read := json.loads(Path("repeat/report.json").read_bytes()), "")["effects"][0]
+    for errors, expected in ((2, 0), (1, 1)):  # noise allows 2.77 standard errors
+        effect["estimate"] += errors * effect["se"]
+        Path("repeat/report.json").write_text(json.dumps(read))
+        assert command("compare", "before", "repeat")[0] == expected
+
+
+def test_the_recorded_command_repeats_the_run_and_holds_no_secret(run, monkeypatch):
+    secrets = ["hf_" + "a1B2" * 8, "correct-horse-battery", "swordfish"]
+    monkeypatch.setenv("MY_API_KEY", secrets[1])
+    first = run("-k", "de2fr and amplifying", "--junit-xml=j.xml", edits__amplify=3).report
+    again = shlex.split(first["command"])[1:]
+    pytest.main([*again, "--claims-cache=store", "--import-mode=importlib"])
+    assert json.loads(Path("claims-report/report.json").read_bytes())["claims"] == first["claims"]
+    assert Path("j.xml").stat().st_size < 2000
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    result = run(model__name=f"https://me:{secrets[2]}@localhost/{secrets[0]}/{secrets[1]}")
+    for name in ("report.json", "report.html"):
+        text = (result.folder / name).read_text(encoding="utf-8")
+        assert "[removed]" in text
+        assert not any(secret in text for secret in secrets)
+
+
+@pytest.fixture(params=HOSTILE)
+def hostile(request, written):
+    """A text, and a report with it in every place that a model or a user can fill."""
+    text, report = request.param, read_report(written)
+    first = report.claims[0]
+    example = replace(first.effects[0].examples[0], prompt=text, baseline=text, treated=text)
+    effect = replace(first.effects[0], name=text, metric=text, examples=[example])
+    return text, replace(
+        report, claims=[replace(first, effects=[effect], reason=text, setting=text)]
+    )
+
+
+def test_text_stays_text_in_markdown_csv_latex_and_plots(hostile):
+    text, report = hostile
+    parsed = MarkdownIt("gfm-like", {"linkify": False}).parse(exports.markdown(report))
+    cells = [token.children for token in parsed if token.type == "inline"]
+    assert {part.type for cell in cells for part in cell} == {"text"}
+    assert sum("".join(part.content for part in cell) == text for cell in cells) == 5
+
+    for table in (exports.effects_csv(report), exports.outputs_csv(report)):
+        [_, row] = csv.reader(table.splitlines())
+        assert row.count(f"'{text}" if text[0] == "=" else text) >= 2
+        assert not any(cell.startswith("=") for cell in row)
+
+    [row] = [line for line in exports.latex(report).splitlines() if "supported" in line]
+    escapes = r"\\[&%$#_{}]|\\(\^|text(backslash|asciitilde|bar))\{\}|\\ensuremath\{[<>]\}|\\\\$"
+    assert re.findall(r"[\\&%$#_^{}~]", re.sub(escapes, "", row)) == ["&"] * 6
+
+    [svg] = map(base64.b64decode, re.findall(r'base64,([^"]+)', render_html(report)))
+    assert text in ElementTree.fromstring(svg).itertext()
+
+
+def test_render_writes_every_format_and_opens_a_report_without_examples(folder, command, tmp_path):
+    page = (folder / "report.html").read_bytes()
+    assert command("render", folder, "--out", tmp_path / "all")[0] == 0
+    assert (tmp_path / "all/report.html").read_bytes() == page
+    effects = pd.read_csv(tmp_path / "all/effects.csv")
+    assert list(effects.estimate) == pytest.approx(
+        [e.estimate for e in read_report(folder).effects]
+    )
+    old = ROOT / "tests/stored/report-1-tables.json"
+    assert command("render", old, "--out", tmp_path / "old")[0] == 0
+    assert len(list((tmp_path / "old").iterdir())) == 5
+
+
+def test_the_page_in_a_browser(written):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium or google-chrome on the PATH")
+    report, url = read_report(written), (written / "report.html").as_uri()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto(url)
+
+        def shown():
+            return page.locator("section:visible").evaluate_all("all => all.map(one => one.id)")
+
+        assert shown() == [claim.id for claim in report.claims]
+        assert "Not run: random_ablation (4), initiation (2)." in page.inner_text("body")
+        for heading in ("effects", "doses", "controls", "features"):
+            assert page.locator(f"#{heading} + p + div img").first.evaluate("i => i.naturalWidth")
+        outputs = page.locator("#outputs + p + details")
+        assert all(text in outputs.inner_text() for text in HOSTILE)
+        assert outputs.locator("th").all_inner_texts()[2:] == ["Baseline", "Amplified", "Ablated"]
+        assert outputs.locator(".text:dir(rtl)").first.inner_text().startswith(ARABIC)
+
+        page.get_by_role("searchbox").fill("DE2FR signature")
+        assert shown() == [c.id for c in report.claims if "signature" in c.id and "de2fr" in c.id]
+        assert page.locator("output").inner_text() == f"2 of {len(report.claims)} claims"
+        page.get_by_role("searchbox").fill("")
+        page.locator("input[value=refuted]").uncheck()
+        assert len(shown()) == len(report.claims)
+        page.locator("input[value=supported]").uncheck()
+        assert shown() == []  # the planted switch passes everything
+
+        page.locator("input[value=supported]").check()
+        page.set_viewport_size({"width": 360, "height": 740})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.title() == "causalcheck: paper"
+        assert ([r for r in requests if not r.startswith("data:")], complaints) == ([url], [])
