@@ -48,7 +48,7 @@ def growth(data: Path) -> None:
         tokens = sum(map(len, model.tokenizer.encode(prompts[:count], chat=False)))
         print(
             f"{count} prompts ({tokens:,} tokens): {seconds:.1f} s, and "
-            f"{(max(sizes) - loaded) / GIB:.2f} GiB over the loaded model, with a cache of {BUDGET_GB}",
+            f"{(max(sizes) - loaded) / GIB:.2f} GiB over the model's, with a cache of {BUDGET_GB}",
             flush=True,
         )
 

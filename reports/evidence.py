@@ -122,7 +122,7 @@ def _table(series: Series, texts: list[pa.Array]) -> pa.Table:
     columns = [
         *(pa.repeat(name, count) for name in names),
         *texts,
-        pa.array(series.outputs or [None] * count, pa.string()),
+        pa.array(series.outputs) if series.outputs else pa.nulls(count, pa.string()),
         series.fired,
         series.score(series.statistics),
         pa.ListArray.from_arrays(offsets, series.statistics.ravel()),

@@ -54,7 +54,8 @@ def render_html(report: Report, examples: Examples | None = None) -> str:
 def _grids(report: Report) -> list[Grid]:
     """A test joins the grid that has any of its settings: translation, tasks and languages part."""
     tests: dict[str, dict[str, ClaimResult | NotRun]] = {}
-    for claim in [*report.claims, *report.not_run]:
+    everything: list[ClaimResult | NotRun] = [*report.claims, *report.not_run]
+    for claim in everything:
         if claim.setting:
             tests.setdefault(claim.id.removesuffix(f"[{claim.setting}]"), {})[claim.setting] = claim
     groups: list[list[dict[str, ClaimResult | NotRun]]] = []

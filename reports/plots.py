@@ -18,7 +18,7 @@ from causalcheck.engine.stats.verdicts import decimals
 INK, GREY, BLUE, AMBER = "#1c2128", "#8c959f", "#0969da", "#9a6700"
 MARKS = {
     "supported": ("o", "#0a5324", "#0a5324"),
-    "refuted": ("X", "#8e1519", "#8e1519"),
+    "refuted": ("X", "#8e1519", "white"),
     "inconclusive": ("o", "#424a53", "white"),
 }
 """By verdict: the marker, its edge and its face."""
@@ -119,7 +119,7 @@ def _interval(axes: Axes, effect: Finding, row: int) -> None:
         axes.plot(
             _bounds(effect, ends), [row, row], color=edge, linewidth=width, solid_capstyle="butt"
         )
-    axes.plot(effect.estimate, row, marker, color=edge, markerfacecolor=face, markersize=7)
+    axes.plot(effect.estimate, row, marker, color=edge, markerfacecolor=face, markersize=8.5)
     if effect.published:
         axes.plot(effect.published.change, row, "D", color=AMBER, markerfacecolor="none")
 

@@ -10,7 +10,7 @@ from causalcheck.reports.evidence import Examples
 from causalcheck.reports.figures import grouped
 from causalcheck.reports.schema import Report
 
-MOST_EDITS, ROWS_OF_A_KIND = 3, 3
+MOST_EDITS, ROWS_OF_A_KIND = 2, 3
 
 
 @dataclass(frozen=True)

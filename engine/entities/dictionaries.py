@@ -34,7 +34,7 @@ class Loaded:
 def published(runner: Runner, source: TranscoderSource) -> Loaded:
     transcoders = source.load()
     files = [runner.store.file_digest(file) for file in source.local_files()]
-    name = files or [source.source, source.revision, *source.ids, version("sae-lens")]
+    name = files or [source.source, str(source.revision), *source.ids, version("sae-lens")]
     return Loaded(transcoders, digest(name, source_digest("features/*.py")))
 
 

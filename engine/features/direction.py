@@ -150,7 +150,7 @@ class SaeFeature(Direction):
         if self.k is None or self.W_enc is None or self.b_enc is None:
             return value
         everyone = (pad_rows(encoded) @ self.W_enc + self.b_enc)[: len(encoded)]
-        return value * (self.index == everyone.topk(self.k).indices.T).any(0)
+        return value * everyone.topk(self.k).indices.T.eq(self.index).any(0)
 
     def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
         return super().displacement(hidden, change) * self._normalized(hidden)[1]

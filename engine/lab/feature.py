@@ -82,8 +82,10 @@ class FeatureSource:
             raise CausalcheckError("feature.positive and feature.negative are one file. Give two.")
         model, chat = self._lab.runner.model, self._lab.study.prompts.chat
         sets = ([template.format(text=text) for text in each] for each in self.contrast.values())
-        states = (torch.cat(model.activations(each, [layer], chat=chat)[layer]) for each in sets)
-        return Direction.between(layer, *states)
+        positive, negative = (
+            torch.cat(model.activations(each, [layer], chat=chat)[layer]) for each in sets
+        )
+        return Direction.between(layer, positive, negative)
 
 
 def _chosen(feature: Direction, named: Feature) -> tuple[Direction, Choice]:

@@ -36,7 +36,8 @@ class Observer:
 
     def observe(self, sample: Sample, arm: Arm, measure: Measure) -> Observation:
         key = sample, measure, digest(describe(arm), name_of(arm))
-        self._recent[key] = self._recent.pop(key, None) or self._read(sample, arm, measure)
+        kept = self._recent.pop(key, None)
+        self._recent[key] = kept or self._read(sample, arm, measure)
         if len(self._recent) > MOST_KEPT:
             del self._recent[next(iter(self._recent))]
         return self._recent[key]

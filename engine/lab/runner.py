@@ -1,19 +1,15 @@
 """A study's model behind the result store: what is stored is never generated again."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
-
-from pydantic_core import from_json
 
 from causalcheck.engine.digest import digest, row_key, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.edits import Arm, describe
+from causalcheck.engine.lab.results import Likelihood, encode, generation_of, likelihood_of
 from causalcheck.engine.model.checkpoint import checkpoint_files
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
@@ -31,20 +27,11 @@ Work = Mapping[str, tuple[int, Prompt]]
 SCORED_A_SAVE = 4096
 NUMERICAL_CODE = (
     "model/*.py",
-    "lab/runner.py",
+    "lab/r*.py",
     "features/direction.py",
     "features/edits.py",
     "features/transcoder.py",
 )
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """Of a given continuation."""
-
-    log_probability: float
-    tokens: int
-    fired: int
 
 
 class Runner:
@@ -75,7 +62,7 @@ class Runner:
         return text if self._show_progress else None
 
     def missing(self, requests: Sequence[Request]) -> Work:
-        work = {}
+        work: dict[str, tuple[int, Prompt]] = {}
         for index, (_, arm, prompts) in enumerate(requests):
             wanted = dict(zip(self._keys(arm, prompts), prompts, strict=True))
             lacking = self.store.lacking(wanted)
@@ -99,31 +86,31 @@ class Runner:
         for finished in self._run(requests, work, "Generating some again"):
             self.rechecked += len(finished)
             self.changed_on_recheck += sum(
-                from_json(value)[0] != from_json(stored[key])[0] for key, value in finished.items()
+                generation_of(value).tokens != generation_of(stored[key]).tokens
+                for key, value in finished.items()
             )
         self.generated_tokens = tokens
 
     def outputs(self, request: Request) -> list[Generation]:
         """A request's rows, generated first if some are missing. An overflow is an error."""
-        rows = self._stored(request)
-        outputs = [Generation(text, tuple(tokens), *rest) for text, tokens, *rest in rows]
+        outputs = list(map(generation_of, self._stored(request)))
         if any(output.stop == "non_finite" for output in outputs):
             raise CausalcheckError(OVERFLOW)
         return outputs
 
     def likelihoods(self, request: Request) -> list[Likelihood]:
         """As `outputs`, for prompts that come with their continuations."""
-        found = [Likelihood(*row) for row in self._stored(request)]
+        found = list(map(likelihood_of, self._stored(request)))
         if not all(math.isfinite(each.log_probability) for each in found):
             raise CausalcheckError(OVERFLOW)
         return found
 
-    def _stored(self, request: Request) -> list[Any]:
+    def _stored(self, request: Request) -> list[bytes]:
         keys = self._keys(*request[1:])
         if len(stored := self.store.get(keys)) < len(set(keys)):
             self.generate([request])
             stored = self.store.get(keys)
-        return [from_json(stored[key], cache_strings=False) for key in keys]
+        return [stored[key] for key in keys]
 
     def _run(
         self, requests: Sequence[Request], work: Work, task: str
@@ -155,15 +142,16 @@ class Runner:
             self.label(f"{task} ({len(work):,} outputs)"),
         ):
             self.generated_tokens += sum(len(each.tokens) for each in finished.values())
-            yield {keys[index]: _encoded(each) for index, each in finished.items()}
+            yield {keys[index]: encode(each) for index, each in finished.items()}
 
     def _score(
         self, work: Mapping[str, tuple[int, tuple[str, str]]], arms: Sequence[Arm]
     ) -> Iterator[dict[str, bytes]]:
         pairs = list({pair: None for _, pair in work.values()})
         prompts, continuations = zip(*pairs, strict=True)
-        encode, chat = self.model.tokenizer.encode_continued, self.study.prompts.chat
-        tokens = dict(zip(pairs, encode(prompts, continuations, chat, None), strict=True))
+        chat, tokenizer = self.study.prompts.chat, self.model.tokenizer
+        encoded = tokenizer.encode_continued(prompts, continuations, chat, None)
+        tokens = dict(zip(pairs, encoded, strict=True))
         keys = sorted(work, key=lambda key: work[key][1])  # a prompt's arms stay together
         with progress_bar(self.label(f"Scoring ({len(keys):,} answers)"), len(keys)) as bar:
             for start in range(0, len(keys), SCORED_A_SAVE):
@@ -174,7 +162,7 @@ class Runner:
                     for s in self.model.score_rows(rows, arms)
                 ]
                 self.generated_tokens += sum(each.tokens for each in found)
-                yield dict(zip(part, map(_encoded, found), strict=True))
+                yield dict(zip(part, map(encode, found), strict=True))
                 bar.update(len(part))
 
     def _keys(self, arm: Arm, prompts: Sequence[Prompt]) -> list[str]:
@@ -188,7 +176,3 @@ class Runner:
 @lru_cache(maxsize=256)  # every arm has the same prompts
 def _digests(prompts: tuple[Prompt, ...]) -> list[str]:
     return list(map(digest, prompts))
-
-
-def _encoded(result: Generation | Likelihood) -> bytes:
-    return json.dumps(list(vars(result).values()), ensure_ascii=False).encode()

@@ -31,7 +31,7 @@ class Tiles:
     queries: Tensor  # [tiles, size]: the token at each place; -1 where there is none
     positions: Tensor  # [tiles, size]
     keys: Tensor  # [tiles, width]: the cache slot of each position
-    _masks: dict[int | None, Tensor] = field(default_factory=dict)
+    _masks: dict[int | None, Tensor] = field(default_factory=dict, init=False)
 
     def mask(self, query: Tensor, window: int | None) -> Tensor:
         """To add to the scores: [tiles, 1, size * group, width]. Made once for all layers."""

@@ -39,7 +39,7 @@ class TiledLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
         tiles = [self._linear(pad_rows(tile, self._rows)) for tile in rows.split(self._rows)]
-        return _joined(tiles, 0)[: len(rows)].unflatten(0, inputs.shape[:-1])
+        return _joined(tiles, 0)[: len(rows)].reshape(*inputs.shape[:-1], -1)
 
 
 class PackedLinear(nn.Module):
@@ -61,9 +61,8 @@ class PackedLinear(nn.Module):
             self._threads = torch.get_num_threads()
         rows = inputs.flatten(0, -2)
         outputs = _joined([self._product(rows, block) for block in self._blocks], 1)
-        return (outputs if self._bias is None else outputs + self._bias).unflatten(
-            0, inputs.shape[:-1]
-        )
+        outputs = outputs if self._bias is None else outputs + self._bias
+        return outputs.reshape(*inputs.shape[:-1], -1)
 
     @cached_property
     def _weight(self) -> Tensor:

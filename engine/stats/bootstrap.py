@@ -76,9 +76,9 @@ def paired_bootstrap(
     columns = np.column_stack(
         (influence, influence**2, influence * sizes, sizes, sizes**2, before, after)
     )
-    sums = np.concatenate([weights @ columns for weights in _weights(count, resamples, seed)])
-    u, uu, um, m, mm = sums[:, :5].T
-    resampled_before, resampled_after = np.split(sums[:, 5:], 2, axis=1)
+    sums = np.hstack([columns.T @ weights for weights in _weights(count, resamples, seed)])
+    u, uu, um, m, mm = sums[:5]
+    resampled_before, resampled_after = np.split(sums[5:].T, 2, axis=1)
     errors = statistic(resampled_after) - statistic(resampled_before) - estimate
     spread = uu - 2 * (u / m) * um + (u / m) ** 2 * mm
     # A resample of nothing but ties has no spread of its own, and borrows the sample's.
@@ -89,8 +89,9 @@ def paired_bootstrap(
     changed = int(np.any(before != after, axis=1).sum())
     greater, less = (_tail(side * pivots, side * estimate, se, changed) for side in (1, -1))
     p = _p_of(alternative, greater, less)
+    ordered = np.sort(pivots)
     ci, ci90 = (
-        (estimate - _reach(pivots, se, level), estimate + _reach(-pivots, se, level))
+        (estimate - _reach(ordered, se, level), estimate + _reach(-ordered[::-1], se, level))
         for level in (0.975, 0.95)
     )
     return Effect(estimate, ci, ci90, p, se, alternative, *scores, n, count)
@@ -109,7 +110,7 @@ def percentile_p(
     before, after, statistic = _checked(baseline, treated, statistic, alternative, resamples)
     before, after = _by_cluster(clusters, before, after)
     blocks = _weights(len(before), resamples, seed)
-    changes = np.concatenate([statistic(w @ after) - statistic(w @ before) for w in blocks])
+    changes = np.concatenate([statistic(w.T @ after) - statistic(w.T @ before) for w in blocks])
     greater, less = (float(1 + np.sum(side * changes <= 0)) / (1 + resamples) for side in (1, -1))
     return _p_of(alternative, greater, less)
 
@@ -130,8 +131,9 @@ def _tail(pivots: Array, estimate: float, se: float, changed_clusters: int) -> f
     return max(resampled, normal, all_one_way_by_chance)
 
 
-def _reach(pivots: Array, se: float, level: float) -> float:
-    return max(float(np.quantile(pivots, level)), NormalDist().inv_cdf(level) * se)
+def _reach(ordered: Array, se: float, level: float) -> float:
+    quantile = np.interp(level * (len(ordered) - 1), np.arange(len(ordered)), ordered)
+    return max(float(quantile), NormalDist().inv_cdf(level) * se)
 
 
 def mean(sums: Array) -> Array:
@@ -182,14 +184,15 @@ def _influence(statistic: Statistic, clusters: Array) -> Array:
 
 
 def _weights(clusters: int, resamples: int, seed: int) -> Iterator[Array]:
-    """How often each resample draws each cluster, in blocks of bounded memory."""
+    """How often each cluster is drawn: [clusters, resamples], in blocks of bounded memory."""
     size = max(1, BLOCK_CELLS // clusters)
     for start in range(0, resamples, size):
         yield _block(clusters, min(size, resamples - start), (seed, start))
 
 
-@lru_cache(maxsize=4)  # the effects of a study all draw the same resamples
+@lru_cache(maxsize=6)  # the effects of a study all draw the same resamples
 def _block(clusters: int, resamples: int, seed: tuple[int, int]) -> Array:
     draws = np.random.default_rng(seed).integers(clusters, size=(resamples, clusters))
     draws += np.arange(resamples)[:, None] * clusters
-    return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+    counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return counts.T.astype(float, order="C")

@@ -116,7 +116,7 @@ class Finding(Effect):
     def reference(self) -> dict[str, Any] | None:
         """What stands for it among a rule's arguments."""
         judged_by = self.judged_by and vars(self.judged_by)
-        return self.evidence and {"effect": self.evidence.id, "judged_by": judged_by}
+        return {"effect": self.evidence.id, "judged_by": judged_by} if self.evidence else None
 
     def judged(self, judgement: Judgement) -> Self:
         return replace(

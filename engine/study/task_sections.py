@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     AfterValidator,
     ConfigDict,
+    Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -89,7 +90,7 @@ class OwnTask(Section):
 
 class Tasks(Section):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, OwnTask | None]
+    __pydantic_extra__: dict[str, OwnTask | None] = Field(init=False)
 
     summarization: Task | None = None
     ner: Task | None = None
