@@ -74,6 +74,7 @@ class _Verifier:
         verdicts = [self._replayed(conclusion).verdict for conclusion in claim.conclusions]
         if verdicts != [conclusion.verdict for conclusion in claim.conclusions]:
             yield f"its conclusions are not those that the evidence gives: {', '.join(verdicts)}"
+        verdicts += [effect.verdict for effect in claim.deciding_effects]
         if claim.verdict != (verdict := conjunction(verdicts or ["error"])):
             yield f"the verdict is {claim.verdict}, and the evidence gives {verdict}"
         if claim.verdict != "error" and not all(each.rule for each in claim.conclusions):

@@ -125,6 +125,12 @@ def test_no_row_is_shifted_or_dropped(tmp_path, files, message):
         read_parallel(tmp_path / next(iter(files))).texts("fr")
 
 
+def test_short_names_alone_make_no_aligned_corpus(tmp_path):
+    for name in ("raw.txt", "new.txt"):
+        (tmp_path / name).write_text("en\tfr\nyes\toui")
+    assert read_parallel(tmp_path / "raw.txt").texts("fr") == ["oui"]
+
+
 def test_tatoeba(public_data):
     with pytest.raises(CausalcheckError, match=r"several corpora: tatoeba\.ara-eng, "):
         read_parallel(public_data / "tatoeba")

@@ -1,11 +1,10 @@
 """Text files whose lines correspond, one file a language."""
 
-import glob
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from causalcheck.engine.data.languages import language_of
+from causalcheck.engine.data.languages import CODES, language_of
 from causalcheck.engine.data.rows import Row
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import read_text
@@ -13,22 +12,18 @@ from causalcheck.engine.files import read_text
 
 def aligned_files(path: Path) -> dict[str, Path]:
     """By language. `path` is their folder, the name that they start with, or one of them."""
-    if path.is_file():
-        name = _parts(path)
-        files = [file for file in path.parent.iterdir() if name and _stem(file) == name[0]]
-    elif path.is_dir():
-        files = list(path.iterdir())
+    if path.is_dir():
+        corpora = _corpora(path)
     else:
-        files = [
-            f for f in path.parent.glob(f"{glob.escape(path.name)}.*") if _stem(f) == path.name
-        ]
-    named = {file: parts for file in sorted(files) if file.is_file() and (parts := _parts(file))}
-    if len(stems := sorted({stem for stem, _ in named.values()})) > 1:
+        name = (_parts(path) or [None])[0] if path.is_file() else path.name
+        corpora = {stem: files for stem, files in _corpora(path.parent).items() if stem == name}
+    if len(corpora) > 1:
         raise CausalcheckError(
-            f"{path} holds several corpora: {', '.join(stems)}. Name one, as in {path / stems[-1]}."
+            f"{path} holds several corpora: {', '.join(corpora)}. "
+            f"Name one, as in {path / max(corpora)}."
         )
     by_language: dict[str, Path] = {}
-    for file, (_, language) in named.items():
+    for file, language in next(iter(corpora.values()), {}).items():
         if (other := by_language.setdefault(language, file)) != file:
             raise CausalcheckError(f"{other} and {file} are both '{language}'. Keep one of them.")
     return by_language
@@ -56,12 +51,21 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in text.rstrip().split("\n")]
 
 
+def _corpora(folder: Path) -> dict[str, dict[Path, str]]:
+    """By name, files and their languages. Any short word could be a code, so one must be known."""
+    named: dict[str, dict[Path, str]] = {}
+    for file in sorted(folder.glob("*")):
+        if (parts := _parts(file)) and file.is_file():
+            named.setdefault(parts[0], {})[file] = parts[1]
+    return {
+        stem: files
+        for stem, files in named.items()
+        if len(files) > 1 and any(tag.partition("_")[0] in CODES for tag in files.values())
+    }
+
+
 def _parts(file: Path) -> tuple[str, str] | None:
     """Its name less the language, and the language: news.fr, news.fr.txt or fr.txt."""
     stem, _, last = file.name.removesuffix(".txt").removesuffix(".TXT").rpartition(".")
     language = language_of(last)
     return (stem, language) if language and not file.name.startswith(".") else None
-
-
-def _stem(file: Path) -> str | None:
-    return parts[0] if (parts := _parts(file)) else None

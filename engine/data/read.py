@@ -20,7 +20,7 @@ def read_parallel(path: str | Path) -> Corpus:
         corpus = read_wmt(path.name, wmt)
     elif path.suffix.lower() == ".jsonl" and is_wmt(path):
         corpus = read_wmt(path.name, [path])
-    elif path.suffix.lower() not in TABLES and len(files := aligned_files(path)) > 1:
+    elif path.suffix.lower() not in TABLES and (files := aligned_files(path)):
         corpus = corpus_of(path, list(files), aligned_rows(list(files.values())))
     else:
         corpus = corpus_of(path, [], []) if path.is_dir() else read_languages(path)

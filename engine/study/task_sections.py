@@ -52,7 +52,7 @@ def _names_columns(template: str) -> str:
     return template
 
 
-ColumnTemplate = Annotated[str, AfterValidator(_names_columns)]
+ColumnTemplate = Annotated[str, Field(min_length=1), AfterValidator(_names_columns)]
 
 
 class OwnTask(Section):
