@@ -1,6 +1,7 @@
 """The `causalcheck` command. It loads no model."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -33,6 +34,8 @@ EXPORTS: dict[str, dict[str, Callable[[Report], str]]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a report holds text of any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
     try:
         return int(options.pop("action")(**options))
