@@ -9,7 +9,7 @@ pytestmark = pytest.mark.claim("entity_sufficiency", over="language")
 
 
 def test_own_features_induce_the_fact(trial: EntityTrial) -> None:
-    """Set on the unknown prompt, they raise the answer, and more than another entity's do."""
+    """An entity's own features raise its answer on the unknown prompt, more than another's do."""
     cases, dose = trial.known_cases(), trial.rules.dose
     gain = trial.decide(trial.measure(steered(dose), unknown, cases, "answer", "greater"))
     by_index = trial.measure(steered(dose, "index"), unknown, cases, "answer", "greater")

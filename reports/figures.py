@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 from causalcheck.engine.stats.finding import Finding
@@ -27,17 +28,17 @@ class Plot:
 
 
 def forests(report: Report) -> Iterator[Plot]:
-    """The effects that decide a claim, by kind of claim and metric, a panel for each edit."""
+    """The effects that decide a claim, by kind of claim, metric and edit."""
     deciding = [(c, e) for c in report.claims for e in c.deciding_effects if not e.control]
     for (name, metric), pairs in grouped(deciding, lambda p: (p[0].claim, p[1].metric)).items():
-        labelled = [(effect.setting or claim.setting or "", effect) for claim, effect in pairs]
-        panels = grouped(labelled, lambda pair: pair[1].name)
-        title, words = f"{name.replace('_', ' ')}: {metric}", [name, *dict(labelled)]
-        yield Plot(title, plots.forest(panels), " ".join(words), is_wide=len(panels) > 1)
+        for edit, alike in grouped(pairs, lambda pair: pair[1].name).items():
+            effects = {effect.setting or claim.setting or "": effect for claim, effect in alike}
+            title = f"{name.replace('_', ' ')}: {edit}"
+            yield Plot(title, plots.forest(effects), " ".join([name, metric, *effects]))
 
 
 def dose_curves(report: Report) -> Iterator[Plot]:
-    for claim in report.claims:
+    for claim in chain(*grouped(report.claims, lambda claim: claim.claim).values()):
         points = [(m, e) for e in claim.effects if (m := DOSE.fullmatch(e.name)) and not e.control]
         curves = {
             variant.strip().removesuffix(" against unknown"): {float(m[1]): e for m, e in each}
@@ -45,7 +46,8 @@ def dose_curves(report: Report) -> Iterator[Plot]:
         }
         if curves := {name: c for name, c in curves.items() if len(c) >= FEWEST_DOSES}:
             words = f"{claim.claim} {claim.setting}"
-            yield Plot(words.replace("_", " ", claim.claim.count("_")), plots.doses(curves), words)
+            title = f"{claim.claim.replace('_', ' ')}: {claim.setting or 'all settings'}"
+            yield Plot(title, plots.doses(curves), words)
 
 
 def controls(report: Report) -> Iterator[Plot]:

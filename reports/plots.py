@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle
 from textwrap import fill
@@ -25,22 +25,16 @@ MARKS = {
 WIDTH = 5.2
 
 
-def forest(panels: Mapping[str, Sequence[tuple[str, Finding]]]) -> str:
-    """A panel for each edit, and in it a row for each setting."""
-    labels = list({label: None for rows in panels.values() for label, _ in rows})
-    with _canvas(WIDTH * min(2, len(panels)), 0.95 + 0.24 * len(labels)) as (figure, svg):
-        row_of_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
-        for axes, (name, rows) in zip(row_of_axes, panels.items(), strict=True):
-            for label, effect in rows:
-                _interval(axes, effect, labels.index(label))
-            first = rows[0][1]
-            for side in {"greater": [1], "less": [-1], "two-sided": [-1, 1]}[first.alternative]:
-                axes.axvline(side * first.smallest_effect, color=BLUE, linestyle="--", linewidth=1)
-            axes.axvline(0, color=GREY, linewidth=1)
-            axes.set(title=name, xlabel=f"change in {first.metric}")
-        row_of_axes[0].set(
-            yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6)
-        )
+def forest(effects: Mapping[str, Finding]) -> str:
+    """One edit's effect in each setting."""
+    with _canvas(WIDTH, 0.7 + 0.24 * len(effects)) as (figure, svg):
+        axes = figure.subplots()
+        for row, effect in enumerate(effects.values()):
+            _interval(axes, effect, row)
+        sides = {"greater": [1], "less": [-1], "two-sided": [-1, 1]}
+        for edge in {s * e.smallest_effect for e in effects.values() for s in sides[e.alternative]}:
+            axes.axvline(edge, color=BLUE, linestyle="--", linewidth=1)
+        _finish_rows(axes, list(effects), effect.metric)
     return svg.getvalue()
 
 
@@ -61,7 +55,7 @@ def doses(curves: Mapping[str, Mapping[float, Finding]]) -> str:
         axes.set(xlabel="factor on the activation", ylabel=f"change in {effects[0].metric}")
         axes.set_xticks(factors, [f"×{factor:g}" for factor in factors])
         if any(curves):
-            axes.legend(frameon=False)
+            figure.legend(frameon=False, loc="outside upper center", ncols=len(curves))
     return svg.getvalue()
 
 
@@ -77,10 +71,8 @@ def draws(effects: Mapping[str, Finding]) -> str:
                 changes, spread, "o", color=GREY, markersize=3.5, alpha=0.7, markeredgewidth=0
             )
             axes.vlines(effect.control.feature_change, row - 0.35, row + 0.35, INK, linewidth=3)
-        labels = [fill(f"{name} (p = {effect.p:.2g})", 30) for name, effect in effects.items()]
-        axes.axvline(0, color=GREY, linewidth=1)
-        axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
-        axes.set_xlabel(f"change in {effect.metric}")
+        labels = [fill(f"{name} (p={effect.p:.2g})", 32) for name, effect in effects.items()]
+        _finish_rows(axes, labels, effect.metric)
     return svg.getvalue()
 
 
@@ -111,6 +103,12 @@ def heat_map(cells: Mapping[tuple[str, str], Finding]) -> str:
         axes.invert_yaxis()
         axes.spines[:].set_visible(False)
     return svg.getvalue()
+
+
+def _finish_rows(axes: Axes, labels: list[str], metric: str) -> None:
+    axes.axvline(0, color=GREY, linewidth=1, zorder=0)
+    axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))
+    axes.set_xlabel(f"change in {metric}")
 
 
 def _interval(axes: Axes, effect: Finding, row: int) -> None:

@@ -32,6 +32,10 @@ class ClaimResult:
     def deciding_effects(self) -> list[Finding]:
         return [effect for effect in self.effects if effect.decides]
 
+    @property
+    def is_small(self) -> bool:
+        return self.verdict == "supported" and any(effect.small for effect in self.deciding_effects)
+
     def as_error(self, reason: str) -> "ClaimResult":
         why = [Conclusion("error", None, {})]
         return replace(self, verdict="error", reason=reason, effects=[], tables=[], conclusions=why)

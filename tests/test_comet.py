@@ -73,7 +73,7 @@ def test_a_study_can_name_an_environment_for_any_model(comet_of, comet_environme
         load_study("smol", [*keys, f"metrics.comet_environment={comet_environment}"]), tmp_path
     )
     metric = lab.metric("quality", "en2fr_en")
-    scores = lab.scorer.statistics(metric, rows)[:, 0]
+    scores = np.array(metric.statistics(rows))[:, 0]
     assert "unbabel-comet 2." in metric.signature
     assert len(set(scores)) == len(rows)
     assert scores != pytest.approx(100 * np.array(in_process(comet_of()).predict(rows)), abs=1)

@@ -99,6 +99,11 @@ def test_verify_accepts_a_true_report_without_loading_torch(written):
     assert (status, "torch" in modules, "taken as stated" in output) == ("0", False, False)
 
 
+def test_a_report_of_an_earlier_release_still_verifies(command):
+    status, output = command("verify", ROOT / "tests/stored/with-examples")
+    assert (status, "15 effects and 5 verdicts follow" in output) == (0, True)
+
+
 def flip(claim):
     verdict = "refuted" if claim["verdict"] == "supported" else "supported"
     for part in (claim, *claim["conclusions"]):
@@ -211,7 +216,7 @@ def hostile(request, written):
     text, report = request.param, read_report(written)
     first = report.claims[0]
     example = replace(first.effects[0].examples[0], prompt=text, baseline=text, treated=text)
-    effect = replace(first.effects[0], name=text, metric=text, examples=[example])
+    effect = replace(first.effects[0], setting=text, name=text, metric=text, examples=[example])
     return text, replace(
         report, claims=[replace(first, effects=[effect], reason=text, setting=text)]
     )

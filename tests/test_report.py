@@ -46,7 +46,7 @@ def kept(value, like):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(FORMAT_1.parent.glob("report-*.json")), ids=lambda f: f.stem
+    "file", sorted(FORMAT_1.parent.rglob("report*.json")), ids=lambda f: f.stem
 )
 def test_a_stored_report_opens_whole(file):
     stored, report = json.loads(file.read_bytes()), Report.from_json(file.read_bytes())

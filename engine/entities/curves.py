@@ -61,11 +61,18 @@ def leakage_table(curve: Curve, random: Curve) -> Table:
                 f"×{dose:g}" if dose else "unedited",
                 *(f"{fmean(o.mass[kind] for o in outcomes):.2f}" for kind in range(len(KINDS))),
                 f"{fmean(outcome.leaked for outcome in random[dose]):.2f}" if dose else "",
-                ", ".join(f"{token} {percent:.2f}" for token, percent in tokens.most_common(6)),
+                ", ".join(
+                    f"{_isolated(token)} {percent:.2f}" for token, percent in tokens.most_common(6)
+                ),
             ]
         )
     columns = ["dose", *KINDS, "leaked by a random edit", "most leaked tokens"]
     return Table("Where the next token's probability goes, in percent", columns, rows)
+
+
+def _isolated(token: str) -> str:
+    """So that a right-to-left token does not turn the whole list round."""
+    return f"\N{FIRST STRONG ISOLATE}{token}\N{POP DIRECTIONAL ISOLATE}"
 
 
 def _cell(outcome: Outcome) -> str:

@@ -170,9 +170,8 @@ class Lab:
         self, sample: str | Sample, outputs: Sequence[Generation], metric: Metric
     ) -> Array:
         """[rows, sufficient statistics]."""
-        rows = zip(outputs, self.examples(sample), strict=True)
-        inputs = [metric.inputs(output.text, example) for output, example in rows]
-        return self.scorer.statistics(metric, inputs, Sample.of(sample).setting)
+        texts, setting = [output.text for output in outputs], Sample.of(sample).setting
+        return self.scorer.statistics(metric, texts, self.examples(sample), setting)
 
     def check_held_out(self, sample: str | Sample) -> None:
         if Sample.of(sample).setting not in self.study.settings:

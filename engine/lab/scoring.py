@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import version
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.metrics.rouge import RougeL
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.store import Store
+from causalcheck.engine.study.examples import Example
 from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
 
@@ -60,27 +62,26 @@ class Scorer:
             return task.margin
         return float(getattr(self._study.statistics.smallest_effect, self._kind(measure, setting)))
 
-    def statistics(self, metric: Metric, inputs: Sequence[Inputs], setting: str = "") -> Array:
+    def statistics(
+        self, metric: Metric, outputs: Sequence[str], examples: Sequence[Example], setting: str
+    ) -> Array:
         """[rows, sufficient statistics]. One process at a time scores a setting."""
+        inputs = starmap(metric.inputs, zip(outputs, examples, strict=True))
         if isinstance(metric, Function):  # what it imports could change unseen, so nothing is kept
             return np.array(metric.statistics(list(inputs)))
         common = digest("score", metric.name, metric.signature, self._code)
         if common not in self._shelves:
             label = f"scores by {metric.name}: {metric.signature}"
             self._shelves[common] = self._store.shelf(common, label)
-        keys = [row_key(common, texts_digest(row)) for row in inputs]
-
-        def score(missing: dict[str, Inputs]) -> Iterator[dict[str, bytes]]:
-            rows = list(missing.items())
-            for start in range(0, len(rows), ROWS_A_SAVE):
-                part = dict(rows[start : start + ROWS_A_SAVE])
-                scored = zip(part, metric.statistics(list(part.values())), strict=True)
-                yield {key: json.dumps(row).encode() for key, row in scored}
-
-        stored = self._shelves[common].fill(
-            dict(zip(keys, inputs, strict=True)), score, digest(common, setting)
+        # The whole table is kept as well, since finding it row by row is most of a stored run.
+        store, key = (
+            self._shelves[common],
+            digest(common, texts_digest(outputs), _digest_of(tuple(examples))),
         )
-        return np.array(json.loads(b"[%b]" % b",".join(map(stored.__getitem__, keys))), float)
+        if not (stored := store.get([key])):
+            rows = _by_row(store, metric, list(inputs), common, lock=digest(common, setting))
+            store.put(stored := {key: np.array(rows, "<f8").tobytes()})
+        return np.frombuffer(stored[key], "<f8").reshape(len(outputs), -1)
 
     def _own_metric(self, name: str) -> Metric | Probability:
         if ":" in name:
@@ -136,6 +137,26 @@ def metric_downloads(study: Study, measure: Measure, cache: Path) -> Sequence[Do
     if measure == "non_translation" and metrics.language_id == "fasttext" and not metrics.fasttext:
         return [_fasttext_download(cache)]
     return comet_downloads(metrics.comet) if getattr(metrics, measure, None) == "comet" else []
+
+
+def _by_row(
+    store: Store, metric: Metric, inputs: Sequence[Inputs], common: str, lock: str
+) -> list[list[float]]:
+    def score(missing: dict[str, Inputs]) -> Iterator[dict[str, bytes]]:
+        rows = list(missing.items())
+        for start in range(0, len(rows), ROWS_A_SAVE):
+            part = dict(rows[start : start + ROWS_A_SAVE])
+            scored = zip(part, metric.statistics(list(part.values())), strict=True)
+            yield {key: json.dumps(row).encode() for key, row in scored}
+
+    keys = [row_key(common, texts_digest(row)) for row in inputs]
+    stored = store.fill(dict(zip(keys, inputs, strict=True)), score, lock)
+    return [json.loads(stored[key]) for key in keys]
+
+
+@lru_cache(maxsize=16)
+def _digest_of(examples: tuple[Example, ...]) -> str:
+    return texts_digest([text for example in examples for text in vars(example).values()])
 
 
 def _by_name(name: str) -> Metric:
