@@ -21,8 +21,8 @@ def test_the_apis_samples(sample, monkeypatch, capsys):
 
 
 def test_the_sample_claim_and_the_reading_of_its_examples(run):
-    Path("test_mine.py").write_text(samples("api.md", "python")[0])
-    assert run(target="test_mine.py").verdicts == ["supported"] * 2
+    Path("test_sample.py").write_text(samples("api.md", "python")[0])
+    assert run(target="test_sample.py").verdicts == ["supported"] * 2
     exec(samples("report.md", "python")[0], names := {})
     assert set(names["examples"].setting) == {"en2fr_en", "de2fr_en"}
 

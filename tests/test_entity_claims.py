@@ -55,7 +55,10 @@ def test_planted_leakage_is_detected_and_its_absence_is_not(entities, transcoder
     expected = 50 if verdict == "supported" else 0
     leaked = float(last["other script"]), float(last["other language"])
     assert leaked == pytest.approx((expected, expected), abs=0.5)
-    assert verdict == "refuted" or "gegen (de) 50.00" in last["most leaked tokens"]
+    assert (
+        verdict == "refuted"
+        or "gegen (de)\N{POP DIRECTIONAL ISOLATE} 50.00" in last["most leaked tokens"]
+    )
 
 
 def test_calibration_and_the_working_range(entities):
