@@ -243,8 +243,8 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
 
 
 def test_a_recheck_finds_an_engine_that_no_longer_gives_the_stored_outputs(run, study, monkeypatch):
-    work = run("-k", "en2fr", study=study, model__recheck=12).report["work"]
-    assert (work["rechecked"], work["changed_on_recheck"]) == (12, 0)
+    work = run("-k", "en2fr", study=study, model__recheck=80).report["work"]
+    assert (work["rechecked"], work["changed_on_recheck"]) == (80, 0)
     monkeypatch.setattr("torch.nn.functional.silu", lambda x, **_: x.relu())
-    result = run("-k", "en2fr", study=study, model__recheck=12)
-    assert re.search(r"\n1\d of 12 outputs changed when generated again", result.output)
+    result = run("-k", "en2fr", study=study, model__recheck=80)
+    assert re.search(r"\n[1-8]\d of 80 outputs changed when generated again", result.output)

@@ -77,11 +77,13 @@ class Runner:
 
     def recheck(self, requests: Sequence[Request], count: int) -> None:
         """A sham arm: generates a few stored outputs again, in a batch of their own."""
-        rows = [
-            (i, p) for i, (_, _, each) in enumerate(requests) for p in each if isinstance(p, str)
-        ]
-        spread = rows[:: max(1, len(rows) // count)][:count]
-        work = {self._keys(requests[i][1], [prompt])[0]: (i, prompt) for i, prompt in spread}
+        rows = {
+            key: (index, prompt)
+            for index, (_, arm, prompts) in enumerate(requests)
+            for key, prompt in zip(self._keys(arm, prompts), prompts, strict=True)
+            if isinstance(prompt, str)
+        }
+        work = dict(list(rows.items())[:: max(1, len(rows) // count)][:count])
         stored, tokens = self.store.get(work), self.generated_tokens
         for finished in self._run(requests, work, "Generating some again"):
             self.rechecked += len(finished)
