@@ -67,12 +67,13 @@ class Examples:
     """Reads the table a series at a time, since a large study's does not fit in memory."""
 
     def __init__(self, file: Path) -> None:
-        self._path, self._read = file, lru_cache(maxsize=6)(self._read_group)
+        self._path = file
         self._groups: dict[str, list[int]] = {}
         with _reading(file):
-            self._file = pq.ParquetFile(file)
-            for group in range(self._file.num_row_groups):
-                ids = self._file.read_row_group(group, ["series"])["series"].unique()
+            source = pq.ParquetFile(file)
+            self._read = lru_cache(maxsize=6)(source.read_row_group)
+            for group in range(source.num_row_groups):
+                ids = source.read_row_group(group, ["series"])["series"].unique()
                 for id_ in ids.to_pylist():
                     self._groups.setdefault(id_, []).append(group)
 
@@ -110,9 +111,6 @@ class Examples:
         if not is_whole:
             raise CausalcheckError(f"{where} has changed: its rows no longer have that hash.")
         return found
-
-    def _read_group(self, group: int) -> pa.Table:
-        return self._file.read_row_group(group)
 
 
 def _table(series: Series, texts: list[pa.Array]) -> pa.Table:

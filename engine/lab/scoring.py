@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.metadata import version
 from itertools import starmap
 from pathlib import Path
@@ -28,6 +28,7 @@ from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Example
 from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
+from causalcheck.engine.study.task_sections import OwnTask
 
 ROWS_A_SAVE = 20_000
 
@@ -37,14 +38,14 @@ class Scorer:
         self._study, self._store, self._show_progress = study, store, show_progress
         self._code = source_digest("metrics/**/*.py")
         self._shelves: dict[str, Store] = {}
-        self._functions: dict[str, Function] = {}
+        self._function = cache(Function)
 
     def metric(self, measure: Measure, setting: str) -> Metric | Probability:
         """Loads the metric's model, if it has one, and so finds out if it cannot be used."""
         metrics = self._study.metrics
         match self._kind(measure, setting):
             case "own":
-                return self._own_metric(self._study.tasks.own[setting].metric)
+                return self._own_metric(self._study.tasks.own[setting])
             case "summarization":
                 return RougeL()
             case "ner":
@@ -83,12 +84,10 @@ class Scorer:
             store.put(stored := {key: np.array(rows, "<f8").tobytes()})
         return np.frombuffer(stored[key], "<f8").reshape(len(outputs), -1)
 
-    def _own_metric(self, name: str) -> Metric | Probability:
-        if ":" in name:
-            if name not in self._functions:
-                self._functions[name] = Function(name)
-            return self._functions[name]
-        return Probability(name) if name.endswith("probability") else _by_name(name)
+    def _own_metric(self, task: OwnTask) -> Metric | Probability:
+        if task.names_a_function:
+            return self._function(task.metric)
+        return _by_name(task.metric) if task.generates else Probability(task.metric)
 
     def _kind(self, measure: Measure, setting: str) -> str:
         """The measure or, for `task_score`, the task."""

@@ -20,7 +20,7 @@ def own_examples(study: Study, name: str) -> tuple[list[Example], list[Example]]
     task = study.tasks.own[name]
     named = [*_columns(task.prompt or ""), *_columns(task.reference or "")]
     needed = [[column] for column in named] + ([] if task.prompt else [list(PROMPT_COLUMNS)])
-    if task.reference is None and ":" not in task.metric:
+    if task.reference is None and not task.names_a_function:
         needed.append(list(REFERENCE_COLUMNS))
     table = read_columns(task.path, needed, optional=REFERENCE_COLUMNS)
     prompts = _filled(table, task.prompt, PROMPT_COLUMNS)

@@ -70,7 +70,7 @@ class OwnTask(Section):
     def _has_a_metric(self) -> Self:
         if self.metric in SMALLEST_EFFECTS:
             return self
-        if ":" not in self.metric:
+        if not self.names_a_function:
             raise ValueError(
                 f"there is no metric '{self.metric}'. {suggest(self.metric, SMALLEST_EFFECTS)} "
                 "Or name a function, as in metrics.py:accuracy"
@@ -80,8 +80,12 @@ class OwnTask(Section):
         return self
 
     @property
+    def names_a_function(self) -> bool:
+        return ":" in self.metric
+
+    @property
     def generates(self) -> bool:
-        return not self.metric.endswith("probability") or ":" in self.metric
+        return self.names_a_function or not self.metric.endswith("probability")
 
     @property
     def margin(self) -> float:
