@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -98,6 +98,29 @@ def overlapping(target: Target) -> Callable[[int], Condition]:
         return case.known.probe(drawn.scaled(0))
 
     return lambda draw: Condition("overlapping draws", lambda case: probe(case, draw))
+
+
+def top_of_its_own(attributions: Mapping[str, FeatureSet], count: int) -> Condition:
+    """The known prompt without the own features that add most to its answer."""
+
+    def probe(case: Case) -> Probe:
+        own = attributions[case.pair.id] & case.own("span")
+        return case.known.probe(own.top(count).scaled(0))
+
+    return Condition(f"top {count} features ablated", probe)
+
+
+def top_of_a_draw(attributions: Mapping[str, FeatureSet], count: int, draw: int) -> Condition:
+    """The same picking, from as many random features as the entity owns.
+
+    The top of any set does much to the prompt that picked it, so a plain draw would always lose.
+    """
+
+    def probe(case: Case) -> Probe:
+        drawn = attributions[case.pair.id].sample(len(case.own("span")), case.random("top", draw))
+        return case.known.probe(drawn.top(count).scaled(0))
+
+    return Condition("draws picked alike", probe)
 
 
 def curve(

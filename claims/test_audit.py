@@ -28,7 +28,7 @@ def test_signature(trial: Trial) -> None:
         trial.effect(amplified, on="quality", expect=trial.expected),
         trial.effect(ablated, on="quality", expect=trial.opposite),
     ]
-    if all(effect.changed_rows for effect in effects):  # or there is no spread to go by
+    if all(effect.odds for effect in effects):  # or more examples would not help
         needed = max(rows_needed(e, e.smallest_effect, trial.level) for e in effects)
         trial.remark(
             f"A conclusive answer on a change of {effects[0].smallest_effect:g} needs about "
@@ -39,7 +39,7 @@ def test_signature(trial: Trial) -> None:
 
 @pytest.mark.claim("audit", doses, on="quality")
 def test_dose(trial: Trial) -> None:
-    """Each full edit does more than half of it."""
+    """The full dose has a larger effect than the half dose, in both directions."""
     down, half_down, half_up, up = doses(trial.study)
     for dose in (down, half_down, half_up, up):  # the curve
         trial.measure(dose, "quality", trial.expected if dose.factor > 1 else trial.opposite)

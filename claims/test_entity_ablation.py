@@ -41,6 +41,6 @@ def test_own_features_beat_the_disjoint_control(trial: EntityTrial) -> None:
 def test_own_features_do_no_more_than_random_ones(trial: EntityTrial) -> None:
     """As the source finds, ablating them does the same as ablating as many others."""
     findings = both_controls(trial)
-    sound, published = map(judge_no_lead, findings)
+    sound, published = (judge_no_lead(finding, trial.level) for finding in findings)
     trial.beside(effect := trial.decide(findings[0], sound), published, "overlapping draws")
     assert effect.verdict == "supported"

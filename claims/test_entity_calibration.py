@@ -37,8 +37,9 @@ def test_the_working_range_is_narrower(trial: EntityTrial) -> None:
         before, after = (
             [*map(len, working_doses(c, trial.rules))] for c in (there, curve(trial, cases, by))
         )
+        name, bounds = f"against {first}, by {by}", (0, len(trial.rules.doses))
         findings.append(
-            trial.compare(f"against {first}, by {by}", "working_doses", before, after, "less")
+            trial.compare(name, "working_doses", before, after, "less", cases=cases, bounds=bounds)
         )
     trial.beside(effect := trial.decide(findings[0]), findings[1].judgement, "by index")
     assert effect.verdict == "supported"

@@ -18,14 +18,17 @@ def test_known_entities_get_their_answer(trial: EntityTrial) -> None:
 
 def test_unknown_entities_activate_more_features(trial: EntityTrial) -> None:
     """The unknown twin activates more features a token than the known entity."""
-    prompts = [(case.known, case.unknown) for case in trial.cases()]
-    totals = [[len(p.active) for p in side] for side in zip(*prompts, strict=True)]
-    rates = [
-        [len(p.active) / (len(p.tokens) - 1) for p in side] for side in zip(*prompts, strict=True)
-    ]
-    in_all = trial.compare("unknown against known", "features", totals[0], totals[1], "greater")
-    rate = trial.compare(
-        "unknown against known", "features_per_token", rates[0], rates[1], "greater"
+    cases = trial.cases()
+    sides = [case.known for case in cases], [case.unknown for case in cases]
+    counts: dict[str, list[list[float]]] = {
+        "features": [[len(p.active) for p in side] for side in sides],
+        "features_per_token": [
+            [len(p.active) / (len(p.tokens) - 1) for p in side] for side in sides
+        ],
+    }
+    in_all, rate = (
+        trial.compare("unknown against known", name, a, b, "greater", cases=cases, bounds=(0, None))
+        for name, (a, b) in counts.items()
     )
     trial.beside(effect := trial.decide(rate), in_all.judgement, "totals, whatever the lengths")
     assert effect.verdict == "supported"

@@ -38,12 +38,16 @@ def test_shared_features_do_no_more_than_random_ones(trial: EntityTrial) -> None
 
     edit = ablated("shared features", target)
     lead = trial.control(edit, disjoint(target), known, cases, "answer_percent", "less")
-    effect = trial.decide(lead, judge_no_lead(lead))
+    effect = trial.decide(lead, judge_no_lead(lead, trial.level))
     assert effect.verdict == "supported"
 
 
 def test_shared_features_concentrate_in_some_layers(trial: EntityTrial) -> None:
     """The layers that the study names hold more than their share of those features."""
-    layers = trial.rules.shared_layers
-    concentration = trial.conclude(judge_concentration(shared_features(trial), layers, trial.level))
+    shared, rules = shared_features(trial), trial.rules
+    concentration = trial.conclude(
+        judge_concentration(
+            shared, rules.shared_layers, rules.smallest_effect.shared_layers, trial.level
+        )
+    )
     assert concentration.verdict == "supported"

@@ -35,5 +35,5 @@ def test_steering_follows_confidence_not_truth(trial: EntityTrial) -> None:
         for both in ([unknown, edit], [believing(unknown), believing(edit)])
     )
     name = "the wrong answer's gain against the right one's"
-    effect = trial.decide(trial.compare(name, "answer", right, wrong, "greater"))
+    effect = trial.decide(trial.compare(name, "answer", right, wrong, "greater", cases=cases))
     assert effect.verdict == "supported"

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.edits import Set as Set
     from causalcheck.engine.features.edits import SetFeatures as SetFeatures
     from causalcheck.engine.features.feature_set import FeatureSet as FeatureSet
+    from causalcheck.engine.features.random import random_directions as random_directions
     from causalcheck.engine.features.sae import Sae as Sae
     from causalcheck.engine.features.transcoder import Transcoders as Transcoders
     from causalcheck.engine.features.vectors import read_direction as read_direction
@@ -44,11 +45,13 @@ if TYPE_CHECKING:
     from causalcheck.engine.metrics.chrf import ChrF as ChrF
     from causalcheck.engine.model.model import Generation as Generation
     from causalcheck.engine.model.model import Model as Model
-    from causalcheck.engine.stats.bootstrap import Effect as Effect
     from causalcheck.engine.stats.bootstrap import paired_bootstrap as paired_bootstrap
     from causalcheck.engine.stats.bootstrap import percentile_p as percentile_p
     from causalcheck.engine.stats.control import judge_no_lead as judge_no_lead
+    from causalcheck.engine.stats.effect import Effect as Effect
     from causalcheck.engine.stats.finding import Finding as Finding
+    from causalcheck.engine.stats.judgement import Judgement as Judgement
+    from causalcheck.engine.stats.judgement import all_of as all_of
     from causalcheck.engine.stats.multiplicity import holm as holm
     from causalcheck.engine.stats.multiplicity import partial_conjunction as partial_conjunction
     from causalcheck.engine.stats.pooled import judge_agreement as judge_agreement
@@ -57,8 +60,6 @@ if TYPE_CHECKING:
     from causalcheck.engine.stats.pooled import judge_survival as judge_survival
     from causalcheck.engine.stats.switch import is_switch as is_switch
     from causalcheck.engine.stats.switch import judge_sole_switch as judge_sole_switch
-    from causalcheck.engine.stats.verdicts import Judgement as Judgement
-    from causalcheck.engine.stats.verdicts import all_of as all_of
     from causalcheck.engine.stats.verdicts import judge as judge
     from causalcheck.engine.stats.verdicts import judge_equivalence as judge_equivalence
     from causalcheck.engine.stats.verdicts import rows_needed as rows_needed
@@ -76,11 +77,11 @@ _MODULES = {
     "Corpus": "data.corpus",
     "Direction": "features.direction",
     "Each": "lab.plan",
-    "Effect": "stats.bootstrap",
+    "Effect": "stats.effect",
     "FeatureSet": "features.feature_set",
     "Finding": "stats.finding",
     "Generation": "model.model",
-    "Judgement": "stats.verdicts",
+    "Judgement": "stats.judgement",
     "Lab": "lab.lab",
     "Model": "model.model",
     "Outcome": "entities.prober",
@@ -95,7 +96,7 @@ _MODULES = {
     "Together": "lab.plan",
     "Transcoders": "features.transcoder",
     "active_features": "features.circuit",
-    "all_of": "stats.verdicts",
+    "all_of": "stats.judgement",
     "attribute": "features.circuit",
     "equal_sized": "entities.case",
     "holm": "stats.multiplicity",
@@ -117,6 +118,7 @@ _MODULES = {
     "paired_bootstrap": "stats.bootstrap",
     "partial_conjunction": "stats.multiplicity",
     "percentile_p": "stats.bootstrap",
+    "random_directions": "features.random",
     "range_table": "entities.curves",
     "read_direction": "features.vectors",
     "read_graph": "data.graph",

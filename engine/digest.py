@@ -5,6 +5,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from causalcheck.engine.errors import CausalcheckError
+
 
 def digest(*parts: object) -> str:
     """The SHA-256 of values that JSON can hold."""
@@ -30,4 +32,10 @@ def file_digest(path: Path) -> str:
 def source_digest(*patterns: str) -> str:
     """A hash of the engine's own files, so that changed code never replays old results."""
     engine = Path(__file__).parent
-    return digest([file_digest(path) for glob in patterns for path in sorted(engine.glob(glob))])
+    found = {pattern: sorted(engine.glob(pattern)) for pattern in patterns}
+    if lacking := [pattern for pattern, paths in found.items() if not paths]:
+        raise CausalcheckError(
+            f"No file of causalcheck's engine matches '{lacking[0]}', so stored results could "
+            "outlive a change to its code. Install causalcheck again, with its source files."
+        )
+    return digest([file_digest(path) for paths in found.values() for path in paths])

@@ -10,6 +10,7 @@ from causalcheck.engine import (
     judge,
     load_study,
     paired_bootstrap,
+    random_directions,
     read_parallel,
 )
 
@@ -28,9 +29,8 @@ states = [
 feature = Direction.between(LAYER, states[0], states[1], name="French")
 dose = float(feature.activation(states[0]).mean())  # as strong as it is in French text
 
-# The controls are edits of the same size along random directions.
-noise = torch.randn(DRAWS, len(feature.write), generator=torch.Generator().manual_seed(0))
-controls = [Direction(LAYER, feature.read, write / write.norm()) for write in noise]
+# The controls are edits of the same size, along directions in which those states vary too.
+controls = random_directions(feature, torch.cat(states), DRAWS)
 
 prompts = [" ".join(sentence.split()[:2]) for sentence in english[24:48]]
 arms = [None, *(Add(each, dose) for each in (feature, *controls))]
@@ -41,7 +41,9 @@ baseline, steered, *drawn = (
     [100.0 * (detector.detect_language_of(output.text) == Language.FRENCH) for output in arm]
     for arm in outputs
 )
-effect = paired_bootstrap(baseline, steered, clusters=prompts, alternative="greater")
+effect = paired_bootstrap(
+    baseline, steered, clusters=prompts, alternative="greater", bounds=(0, 100)
+)
 judgement = judge(effect, smallest_effect=10)
 as_far = sum(sum(scores) >= sum(steered) for scores in drawn)
 

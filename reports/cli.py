@@ -22,7 +22,7 @@ from causalcheck.reports.files import HTML, examples_file, read_report, write_re
 from causalcheck.reports.html import render_html
 from causalcheck.reports.merge import merged
 from causalcheck.reports.schema import Report, json_schema
-from causalcheck.reports.summary import caveats, headline
+from causalcheck.reports.summary import EARLIER_RULES, caveats, headline
 from causalcheck.reports.verify import verify
 
 OK, FOUND_A_PROBLEM, CANNOT = 0, 1, 2
@@ -81,6 +81,15 @@ def check(report: Path) -> int:
     if result.mismatches:
         print(*result.mismatches, "The report does not follow from its evidence.", sep="\n")
         return FOUND_A_PROBLEM
+    if read.has_earlier_rules:
+        print(
+            f"The estimates of {len(read.effects):,} effects follow from the evidence. "
+            f"{result.rescored:,} outputs were scored again.",
+            *(caveat for caveat in caveats(read) if caveat != EARLIER_RULES),
+            f"Its {len(read.claims)} verdicts were made under earlier rules, and were not checked.",
+            sep="\n",
+        )
+        return OK
     print(
         f"{len(read.effects):,} effects and {len(read.claims)} verdicts follow from the evidence. "
         f"{result.rescored:,} outputs were scored again."

@@ -9,7 +9,14 @@ from tabulate import tabulate
 
 from causalcheck.engine.metrics.metric import one_line
 from causalcheck.reports.schema import Report
-from causalcheck.reports.summary import UNCORRECTED, caveats, effect_rows, headline, left_out
+from causalcheck.reports.summary import (
+    UNCORRECTED,
+    caveats,
+    effect_rows,
+    headline,
+    left_out,
+    outcome,
+)
 
 
 def markdown(report: Report) -> str:
@@ -43,15 +50,16 @@ def effects_csv(report: Report) -> str:
             claim.verdict,
             effect.setting or claim.setting,
             *(getattr(effect, name) for name in names),
-            *effect.ci,
-            effect.verdict,
+            *(effect.ci if effect.has_interval else (None, None)),
+            outcome(effect),
             effect.decides,
             effect.published and effect.published.change,
+            effect.unit,
         ]
         for claim in report.claims
         for effect in claim.effects
     )
-    return _csv([*header, "decides", "published"], rows)
+    return _csv([*header, "decides", "published", "unit"], rows)
 
 
 def outputs_csv(report: Report) -> str:

@@ -13,6 +13,7 @@ from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import read_text
 from causalcheck.reports.evidence import Examples, join
 from causalcheck.reports.html import render_html
+from causalcheck.reports.published import with_one_label
 from causalcheck.reports.schema import Report
 
 JSON, HTML, EXAMPLES, LAST_GOOD = "report.json", "report.html", "examples.parquet", "last-good"
@@ -20,7 +21,7 @@ JSON, HTML, EXAMPLES, LAST_GOOD = "report.json", "report.html", "examples.parque
 
 def write_report(report: Report, evidence: Iterable[bytes | Path], folder: Path) -> None:
     """Nothing is replaced until all is written. A flawed report sets a good one aside first."""
-    new = folder / ".unfinished"
+    new, report = folder / ".unfinished", with_one_label(report)
     try:
         with FileLock(folder / ".lock"), ExitStack() as afterwards:  # two runs may end at once
             new.mkdir(exist_ok=True)

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from causalcheck.reports import summary
+from causalcheck.reports import published, summary
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.schema import ClaimResult, NotRun, Report
 
@@ -33,12 +33,18 @@ def render_html(report: Report, examples: Examples | None = None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["number"] = summary.number
+    environment.globals.update(
+        number=summary.number,
+        interval=summary.interval,
+        outcome=summary.outcome,
+        agreement=published.agreement,
+    )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     script = (files("causalcheck.reports") / "templates/filter.js").read_text(encoding="utf-8")
     return environment.get_template("report.html.jinja").render(
         report=report,
         summary=summary,
+        against_the_paper=published.against_the_paper(report),
         grids=_grids(report),
         forests=list(figures.forests(report)),
         dose_curves=list(figures.dose_curves(report)),

@@ -58,6 +58,7 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def _conflicts(first: Report, second: Report) -> list[str]:
     a, b = _design(first), _design(second)
     found = [f"the study's {key}" for key in sorted(a | b) if a.get(key) != b.get(key)]
+    found += ["the rules of their verdicts"] * (first.schema != second.schema)
     a, b = _contents(first.provenance), _contents(second.provenance)
     return found + [key for key in a if a[key] and b.get(key) and a[key] != b[key]]
 

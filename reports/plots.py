@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.verdicts import decimals
+from causalcheck.reports.summary import number
 
 INK, GREY, BLUE, AMBER = "#1c2128", "#8c959f", "#0969da", "#9a6700"
 MARKS = {
@@ -34,7 +34,7 @@ def forest(effects: Mapping[str, Finding]) -> str:
         sides = {"greater": [1], "less": [-1], "two-sided": [-1, 1]}
         for edge in {s * e.smallest_effect for e in effects.values() for s in sides[e.alternative]}:
             axes.axvline(edge, color=BLUE, linestyle="--", linewidth=1)
-        _finish_rows(axes, list(effects), effect.metric)
+        _finish_rows(axes, list(effects), effect)
     return svg.getvalue()
 
 
@@ -52,7 +52,7 @@ def doses(curves: Mapping[str, Mapping[float, Finding]]) -> str:
             paper = [(f, p.change) for f in factors if (p := curve[f].published)]
             axes.plot(*np.reshape(paper, (-1, 2)).T, "D", color=AMBER, markerfacecolor="none")
         axes.axhline(0, color=GREY, linewidth=1)
-        axes.set(xlabel="factor on the activation", ylabel=f"change in {effects[0].metric}")
+        axes.set(xlabel="factor on the activation", ylabel=_change_in(effects[0], "\n"))
         axes.set_xticks(factors, [f"×{factor:g}" for factor in factors])
         if any(curves):
             figure.legend(frameon=False, loc="outside upper center", ncols=len(curves))
@@ -71,8 +71,11 @@ def draws(effects: Mapping[str, Finding]) -> str:
                 changes, spread, "o", color=GREY, markersize=3.5, alpha=0.7, markeredgewidth=0
             )
             axes.vlines(effect.control.feature_change, row - 0.35, row + 0.35, INK, linewidth=3)
-        labels = [fill(f"{name} (p={effect.p:.2g})", 32) for name, effect in effects.items()]
-        _finish_rows(axes, labels, effect.metric)
+        labels = [
+            fill(f"{name} ({f'p={effect.p:.2g}' if effect.is_testable else 'not testable'})", 32)
+            for name, effect in effects.items()
+        ]
+        _finish_rows(axes, labels, effect)
     return svg.getvalue()
 
 
@@ -87,7 +90,7 @@ def heat_map(cells: Mapping[tuple[str, str], Finding]) -> str:
         axes = figure.subplots()
         axes.pcolormesh(changes, cmap="PuOr_r", vmin=-reach, vmax=reach, edgecolors="white")
         for (row, column), effect in cells.items():
-            text = f"{effect.estimate:+.{decimals(effect.smallest_effect)}f}"
+            text = number(effect.estimate, effect)
             axes.text(
                 columns.index(column) + 0.5,
                 rows.index(row) + 0.5,
@@ -105,10 +108,14 @@ def heat_map(cells: Mapping[tuple[str, str], Finding]) -> str:
     return svg.getvalue()
 
 
-def _finish_rows(axes: Axes, labels: list[str], metric: str) -> None:
+def _finish_rows(axes: Axes, labels: list[str], effect: Finding) -> None:
     axes.axvline(0, color=GREY, linewidth=1, zorder=0)
     axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))
-    axes.set_xlabel(f"change in {metric}")
+    axes.set_xlabel(_change_in(effect))
+
+
+def _change_in(effect: Finding, between: str = " ") -> str:
+    return f"change in {effect.metric}" + (f"{between}({effect.unit})" if effect.unit else "")
 
 
 def _interval(axes: Axes, effect: Finding, row: int) -> None:

@@ -7,9 +7,10 @@ from pydantic import Field, TypeAdapter
 
 from causalcheck.engine.lab.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.verdicts import Conclusion, Table, Verdict
+from causalcheck.engine.stats.judgement import Conclusion, Table, Verdict
 
-SCHEMA = 1
+SCHEMA = 2
+"""Schema 1 has the same fields or fewer, but its verdicts were made under earlier rules."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class ClaimResult:
     effects: list[Finding]
     tables: list[Table] = field(default_factory=list)
     conclusions: list[Conclusion] = field(default_factory=list)
-    """The verdict is their conjunction."""
+    """The claim holds if all of them do."""
+    p: float | None = None
+    """Of the claim as a whole. None if it rests on counts, or could not be tested."""
 
     @property
     def deciding_effects(self) -> list[Finding]:
@@ -106,6 +109,10 @@ class Report:
     @property
     def effects(self) -> list[Finding]:
         return [effect for claim in self.claims for effect in claim.effects]
+
+    @property
+    def has_earlier_rules(self) -> bool:
+        return self.schema < SCHEMA
 
     @property
     def is_good(self) -> bool:

@@ -7,13 +7,16 @@ from typing import get_args
 from tabulate import tabulate
 
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.verdicts import Verdict, decimals
+from causalcheck.engine.stats.judgement import Verdict
+from causalcheck.engine.stats.multiplicity import holm
+from causalcheck.engine.stats.units import figure
+from causalcheck.reports.published import against_the_paper, agreement
 from causalcheck.reports.schema import ClaimResult, Report
 
 UNCORRECTED = (
-    "A verdict for one setting is not corrected for the number of claims. "
-    "A claim on many effects corrects within itself."
+    "Each claim corrects for its own tests. Only Holm's count corrects for the number of claims."
 )
+EARLIER_RULES = "These verdicts were made under earlier rules, and a run today could give others."
 PROTOCOL = "depends on the protocol"
 SAMPLE = "A conclusive answer"
 """The remarks that the closing table repeats hold these words."""
@@ -23,29 +26,43 @@ def headline(report: Report) -> str:
     counts = Counter(claim.verdict for claim in report.claims)
     rest = ", ".join(f"{counts[v]} {v}" for v in get_args(Verdict)[1:] if counts[v])
     supported = f"{counts['supported']} of {len(report.claims)} claims supported"
+    if counts["supported"] and len(report.claims) > 1 and not report.has_earlier_rules:
+        supported += f" ({supported_after_holm(report)} after Holm's correction)"
     return f"{supported}; {rest}" if rest else supported
 
 
-def against_the_paper(report: Report) -> str | None:
-    """How the measured effects compare with the published ones, each counted once."""
-    compared = {}
-    for effect in report.effects:
-        if paper := effect.published:
-            vague = paper.measured_is == "consistent" and effect.ci[0] <= 0 <= effect.ci[1]
-            agreement = "consistent, but with no effect too" if vague else paper.measured_is
-            compared[effect.setting, effect.metric, paper.edit] = agreement
-    counts = "; ".join(f"{n} {name}" for name, n in Counter(compared.values()).most_common())
-    return f"Against {len(compared)} published effects, ours are: {counts}." if compared else None
+def supported_after_holm(report: Report) -> int:
+    """For all the claims that were judged. One that rests on counts has no p-value to correct."""
+    judged = [claim for claim in report.claims if claim.verdict != "error"]
+    p_values = [(claim.p or 0.0) if claim.verdict == "supported" else 1.0 for claim in judged]
+    return sum(p < report.study["statistics"]["level"] for p in holm(p_values))
 
 
 def number(value: float, effect: Finding, sign: str = "+") -> str:
     """With the decimals that the effect's metric needs."""
-    return f"{value:{sign}.{decimals(effect.smallest_effect)}f}"
+    return figure(value, effect.smallest_effect, sign)
+
+
+def interval(effect: Finding, between: str = " to ") -> str:
+    if effect.has_interval:
+        return between.join(number(end, effect) for end in effect.ci)
+    return "no spread for an interval" if effect.has_enough_rows else "too few rows for an interval"
+
+
+def outcome(effect: Finding) -> str:
+    """Only a claim's own test is supported or refuted. Other effects are described."""
+    if effect.decides:
+        return effect.verdict
+    if not effect.is_testable:
+        return "not testable"
+    if not effect.excludes_zero:
+        return "no clear change"
+    return "a clear rise" if effect.estimate > 0 else "a clear fall"
 
 
 def caveats(report: Report) -> list[str]:
     """What a reader must know before trusting any of it."""
-    found, work = [], report.work
+    found, work = [EARLIER_RULES] * report.has_earlier_rules, report.work
     if report.partial:
         waiting = sum(claim.selected for claim in report.not_run)
         cause = "The run stopped early, or was one shard of several, so this report is partial"
@@ -102,18 +119,17 @@ def closing_table(report: Report) -> str:
 
 
 def _row(claim: ClaimResult, effect: Finding) -> list[str]:
-    low, high = (number(end, effect) for end in effect.ci)
-    disagrees = effect.studentized is not None and effect.studentized.disagrees
-    paper = effect.published
+    second, paper = effect.percentile or effect.studentized, effect.published
+    disagrees = second is not None and second.disagrees
     return [
         claim.setting or effect.setting or "",
         effect.name,
         effect.metric,
         number(effect.baseline, effect, sign=""),
-        f"{number(effect.estimate, effect)} [{low}, {high}]",
-        f"{effect.p:.4f}",
+        f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]",
+        f"{effect.p:.4f}" if effect.has_enough_rows else "",
         effect.verdict + " (small)" * effect.small + " (tests disagree)" * disagrees,
-        f"{paper.change:+g}, ours {paper.measured_is}" if paper else "",
+        f"{paper.change:+g}, {agreement(effect)}" if paper else "",
     ]
 
 

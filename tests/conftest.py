@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--public-data", type=Path, help="the folder with wmt24pp/, xlsum/, wikiann/")
     parser.addoption("--comet-environment", type=Path, help="one that has unbabel-comet")
-    parser.addoption("--full-calibration", action="store_true", help="10,000 resamples throughout")
+    parser.addoption("--full-calibration", action="store_true", help="every simulation, in full")
 
 
 @pytest.fixture(scope="session")

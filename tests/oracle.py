@@ -93,7 +93,8 @@ class Oracle:
 
         feature = edit.feature
         if feature not in self.saes:
-            old = torch.relu(hidden @ feature.read + feature.bias)
+            old = hidden @ feature.read + feature.bias
+            old = torch.relu(old) if feature.gated else old
             return torch.outer(target(old) - old, feature.write)
         sae, index = self.saes[feature]
         error = hidden - sae.decode(sae.encode(hidden))

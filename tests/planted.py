@@ -17,6 +17,9 @@ import tiny
 
 FRENCH, CHATTER = "Je voudrais une tasse de café.", "What would you like me to do with this?"
 VOCABULARY = ["<unk>", "<eos>", "easy", "hard", FRENCH, CHATTER, "French", "English"]
+FILLERS = [f"w{number}" for number in range(32)]
+"""They change nothing, but make the states vary in many directions, as a real model's do."""
+VOCABULARY += FILLERS
 SWITCH, CHAT, DONE, UNREAD, UNWRITTEN, TARGET, ENGLISH, *SPARE = torch.eye(tiny.WIDTH)
 FEATURES = {
     "switch": (SWITCH, SWITCH),
@@ -46,6 +49,13 @@ names.en = { en = "English", de = "German", fr = "French" }
 [decoding]
 max_new_tokens = 4
 
+# Where no output changes, 48 rows rule out nothing under 3 in 48 of a metric's range.
+[statistics.smallest_effect]
+quality = 12
+second_quality = 0.12
+non_translation = 12
+summarization = 0.2
+
 [feature]
 vectors = "switch.safetensors"
 layer = 1
@@ -57,8 +67,9 @@ extends = "planted.toml"
 
 [claims]
 declared = [
-    "discovery", "transfer", "recurrence", "non_core", "dose_response", "task_specificity",
-    "metric_agreement", "random_ablation", "joint_edits", "robustness",
+    "switch_signature", "initiation", "discovery", "transfer", "recurrence", "non_core",
+    "dose_response", "task_specificity", "metric_agreement", "random_ablation", "joint_edits",
+    "robustness",
 ]
 required = []
 
@@ -76,6 +87,9 @@ sae_id = "layer_{layer}"
 vectors = "none"
 index = 7
 
+[recurrence]
+mean_effect = 12
+
 [discovery]
 settings = ["en2fr_en", "de2fr_en"]
 layers = [1]
@@ -86,7 +100,29 @@ path = "summaries"
 languages = ["en"]
 templates.en = "{text} easy"
 """
+AUDIT = """
+extends = "audit"
+claims.required = []
+model = { name = "model", dtype = "float32" }
+feature = { sae = "saes/layer_1", index = 7 }
+
+[tasks]
+everyday_text = "none"
+french = { path = "task.csv", metric = "rouge_l", expect = "greater", smallest_effect = 0.2 }
+
+[tasks.other]
+path = "task.csv"
+prompt = "{prompt} ?"
+reference = "What would you like"
+metric = "rouge_l"
+smallest_effect = 0.1
+"""
 PLANTED, DECOYS, NON_CORE, FICKLE = 7, [0, 1, 2], 3, 4
+
+
+def sentence(number, kind):
+    places = [number // len(FILLERS), *range(number, number + 36, 3)]
+    return " ".join([*(FILLERS[place % len(FILLERS)] for place in places), kind])
 
 
 def save_sae(folder, rival=None):
@@ -120,11 +156,21 @@ def save_study(folder):
     for name, (read, write) in FEATURES.items():
         vectors = {"read": read.clone(), "write": write.clone()}
         safetensors.torch.save_file(vectors, folder / f"{name}.safetensors")
-    rows = [
-        f"Sentence {row} is {kind},Satz {row} ist {kind},Je voudrais {row} tasses de café."
-        for row, kind in enumerate(["easy", "hard"] * (ROWS // 2))
-    ]
-    (folder / "corpus.csv").write_text("\n".join(["en,de,fr", *rows]), encoding="utf-8")
+    sentences = [sentence(row, kind) for row, kind in enumerate(["easy", "hard"] * (ROWS // 2))]
+    # The second reference has the characters of the translation, and the words of the chatter.
+    references = {
+        "corpus": "{French} Et {row} croissants.",
+        "odds": "Jevoudraisune tassedecafé. you me to do",
+    }
+    for name, reference in references.items():
+        rows = [
+            f"Sentence {text},Satz {text},{reference.format(French=FRENCH, row=row)}"
+            for row, text in enumerate(sentences)
+        ]
+        (folder / f"{name}.csv").write_text("\n".join(["en,de,fr", *rows]), encoding="utf-8")
+    rows = [f"{text},{FRENCH}" for text in sentences]
+    (folder / "task.csv").write_text("\n".join(["Prompt,Label", *rows]), encoding="utf-8")
+    (folder / "audit.toml").write_text(AUDIT, encoding="utf-8")
     (folder / "planted.toml").write_text(STUDY, encoding="utf-8")
     return folder / "planted.toml"
 
@@ -135,13 +181,13 @@ def _save_model(folder):
     for layer in model.model.layers:
         layer.self_attn.o_proj.weight.zero_()
         layer.mlp.down_proj.weight.zero_()
-    embeddings = [CHAT, DONE, CHAT + 5 * SWITCH, CHAT + 0.7 * SWITCH, DONE, DONE]
+    embeddings = [CHAT, DONE, CHAT + 5 * SWITCH, CHAT + 0.6 * SWITCH, DONE, DONE]
     embeddings += [CHAT + TARGET, CHAT + ENGLISH]
+    embeddings += [CHAT + 9 * direction for direction in SPARE[-len(FILLERS) :]]
     model.model.embed_tokens.weight.copy_(torch.stack(embeddings))
     nothing = torch.zeros(tiny.WIDTH)
-    model.lm_head.weight.copy_(
-        torch.stack([nothing, DONE, nothing, nothing, SWITCH, CHAT, nothing, nothing])
-    )
+    head = [nothing, DONE, nothing, nothing, SWITCH, CHAT]
+    model.lm_head.weight.copy_(torch.stack(head + [nothing] * (len(VOCABULARY) - len(head))))
     model.save_pretrained(folder)
 
     words = {word: index for index, word in enumerate(VOCABULARY)}

@@ -16,11 +16,14 @@ VOCABULARY = ["<unk>", "<eos>", "the", *CITIES, *FOREIGN_WORDS, *ENTITIES]
 AXES = torch.eye(tiny.WIDTH)
 CITY, FOREIGN, ALWAYS, ENTITY, UNREAD = AXES[:4], AXES[4], AXES[5], AXES[6 : 6 + PAIRS], AXES[40:]
 FACTS = CITY.repeat(PAIRS // 4, 1)
+IDLE, SHARED = 8 * len(UNREAD), 24
+ENGLISH = "{entity} lives in", "{name}", "Nobody"
 
 STUDY = """
 claims.declared = [
     "entity_separation", "entity_sufficiency", "entity_calibration", "entity_position",
     "cross_lingual_leakage", "entity_ablation", "entity_shared", "entity_attribution",
+    "entity_source",
 ]
 claims.required = []
 model = { name = "model", dtype = "float32" }
@@ -31,32 +34,46 @@ entities = { pairs = "pairs.csv", languages = ["en", "fr"], discovery_pairs = 8,
 
 def save_study(folder):
     _save_model(folder / "model")
-    _save_transcoder(folder / "circuit", FACTS)
-    _save_transcoder(folder / "leaky", FACTS + FOREIGN)
-    _save_transcoder(folder / "inert", UNREAD[0].repeat(PAIRS, 1) / 100)
-    rows = ["id,language,prompt,known,unknown,answer"]
-    for number, entity in enumerate(ENTITIES):
-        rows.append(f"{number},en,{{entity}} lives in,{entity},Nobody,{CITIES[number % 4]}")
-        # So long a name that, by index, its features fall off the end of its twin's prompt.
-        rows.append(
-            f"{number},fr,{{entity}} vit à,Le bon vieux {entity},Personne,{CITIES[number % 4]}"
-        )
-    (folder / "pairs.csv").write_text("\n".join(rows), encoding="utf-8")
+    nothing = UNREAD[0].repeat(PAIRS, 1) / 100
+    _save_transcoders(folder / "circuit", FACTS)
+    _save_transcoders(folder / "leaky", FACTS + FOREIGN)
+    _save_transcoders(folder / "contrary", FACTS.roll(-1, 0))
+    _save_transcoders(folder / "inert", nothing)
+    _save_transcoders(folder / "sharing", nothing, shared=nothing[:SHARED])
+    _save_transcoders(folder / "guarding", nothing, shared=-FOREIGN.repeat(SHARED, 1) / 4)
+    # So long a name that, by index, its features fall off the end of its twin's prompt.
+    french = "{entity} vit à", "Le bon vieux {name}", "Personne"
+    save_pairs(folder / "pairs.csv", en=ENGLISH, fr=french)
     (folder / "entities.toml").write_text(STUDY, encoding="utf-8")
     return folder / "entities.toml"
 
 
-def _save_transcoder(folder, writes):
-    """A feature for each entity, and many more that fire everywhere and do nothing."""
+def save_pairs(path, moved=0, **languages):
+    """For each language a prompt, a known name and its twin. `moved` makes every answer wrong."""
+    rows = ["id,language,prompt,known,unknown,answer"]
+    for number, name in enumerate(ENTITIES):
+        for code, (prompt, *names) in languages.items():
+            names = (each.format(name=name, number=number) for each in names)
+            rows.append(",".join([str(number), code, prompt, *names, CITIES[(number + moved) % 4]]))
+    path.write_text("\n".join(rows), encoding="utf-8")
+    return path
+
+
+def _save_transcoders(folder, writes, shared=None):
+    """A feature for each entity, and many more that fire everywhere and do nothing.
+
+    With `shared`, others fire on every entity and write that, and layer 1 has idle features too.
+    """
     folder.mkdir()
-    idle = 8 * len(UNREAD)
-    weights = {
-        "W_enc": torch.cat([ENTITY, ALWAYS.repeat(idle, 1) / 100]),
-        "W_dec": torch.cat([writes, UNREAD.repeat(8, 1)]),
-        "b_enc": torch.zeros(PAIRS + idle),
-        "b_dec": torch.zeros(tiny.WIDTH),
-    }
-    safetensors.torch.save_file(weights, folder / "layer_0.safetensors")
+    idle = ALWAYS.repeat(IDLE, 1) / 100, UNREAD.repeat(8, 1)
+    layers = [[(ENTITY, writes), idle]]
+    if shared is not None:
+        layers = [[*layers[0], (ENTITY.sum(0).repeat(len(shared), 1), shared)], [idle]]
+    for layer, features in enumerate(layers):
+        reads, writes = map(torch.cat, zip(*features, strict=True))
+        biases = {"b_enc": torch.zeros(len(reads)), "b_dec": torch.zeros(tiny.WIDTH)}
+        weights = {"W_enc": reads, "W_dec": writes, **biases}
+        safetensors.torch.save_file(weights, folder / f"layer_{layer}.safetensors")
     hooks = "feature_input_hook: mlp.hook_in\nfeature_output_hook: hook_mlp_out"
     (folder / "config.yaml").write_text(f"model_kind: transcoder_set\n{hooks}")
 

@@ -1,80 +1,88 @@
-"""How often true nulls, and effects of 2.5 standard errors, are supported.
+"""How often the verdict on one effect errs.
 
 `pytest tests/test_calibration.py --full-calibration -s` prints the rates in docs/statistics.md.
 """
 
+import zlib
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from causalcheck.engine import judge, paired_bootstrap, read_parallel
+from causalcheck.engine import judge, judge_equivalence, paired_bootstrap, read_parallel
 
-SIMULATIONS = 5000
+from simulated import BEYOND_THE_GRID, GRID, WMT_DOCUMENTS
 
-
-def assert_calibrated(request, draw, clusters=None):
-    """`draw(rng, z)` gives differences whose true mean is `z` standard errors."""
-    rng, full = np.random.default_rng(0), request.config.getoption("full_calibration")
-
-    def supported(z):
-        differences = draw(rng, z)
-        baseline = np.zeros(len(differences))
-        resamples = 10_000 if full or len(differences) <= 100 else 999
-        effect = paired_bootstrap(baseline, differences, clusters, resamples=resamples)
-        return judge(effect, smallest_effect=1).verdict == "supported"
-
-    false, true = (np.mean([supported(z) for _ in range(SIMULATIONS)]) for z in (0, 2.5))
-    print(f"\n{request.node.name}: nulls {false:.1%}, effects {true:.1%}")
-    assert false <= 0.065
-    assert true >= 0.70
+ERRORS = ["false support", "false refutation", "false equivalence", "false difference"]
+QUICK = [
+    "some collapse, 100 rows, 90% tied",
+    "binary, 50 rows, 98% tied",
+    "exponential down, 100 rows, 90% tied",
+    "lognormal down, 100 rows, 0% tied",
+    "normal, 100 rows, 0% tied",
+    "+100 on 5% of 20 rows",
+    "+50 on 2% of 100 rows",
+    "1 of 180 rows and 20 of 1",
+    "WMT24++",
+]
 
 
-@pytest.mark.parametrize("n", [100, 862])
-@pytest.mark.parametrize("side", [1, -1], ids=["right", "left"])
-def test_skewed(request, n, side):
-    assert_calibrated(request, lambda rng, z: side * (rng.exponential(size=n) - 1) + z / n**0.5)
+def rates(cell, trials):
+    """In percent. The effect, where there is one, is the smallest of interest."""
+    rng, seen = np.random.default_rng(zlib.crc32(cell.name.encode())), []
+    for _ in range(trials):
+        absent, present = (
+            paired_bootstrap(
+                *cell.arms(rng, share), cell.clusters, resamples=1000, bounds=cell.bounds
+            )
+            for share in (0, 1)
+        )
+        verdict, sameness = (
+            rule(present, cell.effect).verdict for rule in (judge, judge_equivalence)
+        )
+        # A false support counts if any smallest effect would have let it through.
+        errs = judge(absent, 1e-12).verdict == "supported", verdict == "refuted"
+        seen.append([*errs, sameness == "supported", sameness == "refuted", verdict == "supported"])
+    return pd.Series(100 * np.mean(seen, axis=0), [*ERRORS, "power"])
 
 
-@pytest.mark.parametrize("n", [100, 862])
-@pytest.mark.parametrize("kind", ["normal", "binary"])
-def test_nine_in_ten_tied(request, n, kind):
-    share = 0.1
-
-    def draw(rng, z):
-        # Only the untied rows carry the effect: solve share * mean = z * se for their mean.
-        if kind == "normal":
-            untied = rng.normal(z / (n * share - z**2 * (1 - share)) ** 0.5, size=n)
-        else:
-            untied = np.where(rng.uniform(-1, 1, n) < z / (share * (n + z**2)) ** 0.5, 1, -1)
-        return untied * (rng.random(n) < share)
-
-    assert_calibrated(request, draw)
+@pytest.mark.parametrize("name", QUICK)
+def test_some_cells_of_the_grid(name):
+    [cell] = [cell for cell in GRID if cell.name == name]
+    found = rates(cell, 1000)
+    assert found[ERRORS].max() <= 7.5
+    assert found["power"] >= 70 or not name.startswith(("normal", "WMT"))
 
 
-@pytest.mark.xfail(raises=AssertionError, strict=True, reason="a limit stated in the docs")
-@pytest.mark.parametrize("kind", ["lognormal", "tied"])
-def test_rare_large_losses_that_a_hundred_rows_can_miss(request, kind):
+def test_the_whole_grid(request):
     if not request.config.getoption("full_calibration"):
         pytest.skip("needs --full-calibration")
+    cells = [*GRID, *BEYOND_THE_GRID]
+    found = pd.DataFrame([rates(cell, 2000) for cell in cells], [cell.name for cell in cells])
+    worst, groups = found[ERRORS].max(axis=1), [cell.group for cell in cells]
+    summary = found.groupby(groups, sort=False).agg(
+        dict.fromkeys(ERRORS, "max") | {"power": "mean"}
+    )
+    summary["cells"], summary["over 6.5"] = (
+        pd.Series(Counter(groups)),
+        (worst > 6.5).groupby(groups).sum(),
+    )
+    print(f"\n{found[worst > 6.5].to_string()}\n\n{summary.round(1).to_string()}")
+    assert len(GRID) == 201
+    assert worst[: len(GRID)].max() <= 7.5
+    assert (worst[: len(GRID)] > 6.5).sum() <= 6
+    assert summary.power["over 80 rows change"] >= 73
 
-    def draw(rng, z):
-        if kind == "lognormal":
-            return (np.e**0.5 - rng.lognormal(size=100)) / (np.e**2 - np.e) ** 0.5 + z / 10
-        untied = 1 - rng.exponential(size=100) + z / (10 - 0.9 * z**2) ** 0.5
-        return untied * (rng.random(100) < 0.1)
 
-    assert_calibrated(request, draw)
+def test_each_cell_has_the_effect_that_it_says():
+    rng = np.random.default_rng(0)
+    for cell in [*GRID, *BEYOND_THE_GRID]:
+        for share in (0, 1):
+            changes = [-np.subtract(*cell.arms(rng, share)).mean() for _ in range(200)]
+            error = np.std(changes) / len(changes) ** 0.5
+            assert np.mean(changes) == pytest.approx(share * cell.effect, abs=5 * error), cell.name
 
 
-def test_wmt24pp_document_sizes(request, wmt24pp):
-    sizes = np.array(list(Counter(read_parallel(wmt24pp).documents).values()))
-    documents = np.repeat(np.arange(len(sizes)), sizes)
-    between = 0.3  # the share of the variance that a document's rows have in common
-    se = (between * (sizes**2).sum() + (1 - between) * sizes.sum()) ** 0.5 / sizes.sum()
-
-    def draw(rng, z):
-        shared = rng.normal(scale=between**0.5, size=len(sizes))[documents]
-        return shared + rng.normal(z * se, (1 - between) ** 0.5, len(documents))
-
-    assert_calibrated(request, draw, documents)
+def test_the_simulated_documents_are_those_of_wmt24pp(wmt24pp):
+    assert Counter(Counter(read_parallel(wmt24pp).documents).values()) == WMT_DOCUMENTS

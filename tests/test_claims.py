@@ -34,7 +34,7 @@ def test_the_report_holds_the_selected_claims_alone(run):
     result = run("-k", "de2fr and initiation and amplifying")
     [claim] = result.report["claims"]
     [effect] = claim["effects"]
-    assert result.report["schema"] == 1
+    assert result.report["schema"] == 2
     assert claim["id"] == "test_initiation.py::test_amplifying_lowers_non_translation[de2fr_en]"
     assert (claim["claim"], claim["setting"]) == ("initiation", "de2fr_en")
     assert (effect["name"], effect["metric"]) == ("amplified", "non_translation")

@@ -44,8 +44,8 @@ def written(planted_study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
     with (folder / "corpus.csv").open("w", encoding="utf-8", newline="") as file:
         rows = [
-            [f"{' '.join(HOSTILE)} {n} {kind}", f"Satz {n} {kind}", f"{ARABIC * 3} {n} Je voudrais"]
-            for n, kind in enumerate(["easy", "hard"] * 24)
+            [f"{' '.join(HOSTILE)} {text}", f"Satz {text}", f"{ARABIC} {planted.FRENCH}"]
+            for text in (planted.sentence(*each) for each in enumerate(["easy", "hard"] * 24))
         ]
         csv.writer(file).writerows([["en", "de", "fr"], *rows])
     declared = "switch_signature,initiation,transfer,recurrence,dose_response,task_specificity"
@@ -78,7 +78,7 @@ def claim(report, part_of_id):
 def test_the_published_schema_is_current_and_holds_every_report(written):
     schema = json.loads((ROOT / "docs/report.schema.json").read_bytes())
     assert schema == json_schema(), "run: causalcheck schema > docs/report.schema.json"
-    for file in [written / "report.json", *ROOT.glob("tests/stored/report-*.json")]:
+    for file in [written / "report.json", *ROOT.glob("tests/stored/**/report*.json")]:
         jsonschema.validate(json.loads(file.read_bytes()), schema)
 
 
@@ -99,9 +99,18 @@ def test_verify_accepts_a_true_report_without_loading_torch(written):
     assert (status, "torch" in modules, "taken as stated" in output) == ("0", False, False)
 
 
-def test_a_report_of_an_earlier_release_still_verifies(command):
-    status, output = command("verify", ROOT / "tests/stored/with-examples")
-    assert (status, "15 effects and 5 verdicts follow" in output) == (0, True)
+@pytest.mark.parametrize(("name", "effects"), [("with-examples", 15), ("with-controls", 13)])
+def test_of_an_earlier_releases_report_the_estimates_are_verified(command, tmp_path, name, effects):
+    folder = shutil.copytree(ROOT / "tests/stored" / name, tmp_path / name)
+    status, output = command("verify", folder)
+    assert (status, f"estimates of {effects} effects follow" in output) == (0, True)
+    last = "Its 5 verdicts were made under earlier rules, and were not checked."
+    assert output.splitlines()[-1] == last
+    assert command("render", folder)[0] == 0
+    assert "made under earlier rules" in (folder / "report.html").read_text(encoding="utf-8")
+    edit(folder, lambda report: claim(report, "random")["effects"][0].update(estimate=9.5))
+    status, output = command("verify", folder)
+    assert (status, "estimate is 9.5" in output) == (1, True)
 
 
 def flip(claim):
@@ -162,7 +171,7 @@ def test_verify_scores_outputs_again(folder, command):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("report.json", b'{"schema": 2}', "upgrade causalcheck"),
+        ("report.json", b'{"schema": 3}', "upgrade causalcheck"),
         ("report.json", b"", "is not a report"),
         ("examples.parquet", b"PAR1", "Cannot read the examples"),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from causalcheck.engine import Lab, Sae, Scale, load_study
+from causalcheck.engine import CausalcheckError, Lab, Sae, Scale, load_study, random_directions
 from causalcheck.engine.discovery.slots import slots
 
 import tiny
@@ -121,19 +121,46 @@ def test_layers_share_one_pass_and_a_stored_discovery_loads_nothing(lab_with):
 
 
 def test_random_directions_keep_the_coefficient_and_the_norm(lab_with):
-    lab, hidden = (
-        lab_with(),
-        torch.randn(64, tiny.WIDTH, generator=torch.Generator().manual_seed(0)),
-    )
+    lab = lab_with()
+    hidden = torch.randn(64, tiny.WIDTH, generator=torch.Generator().manual_seed(0))
     draws = list(lab.groups.features("random_directions", "en2fr_en").values())
-    writes = torch.stack([lab.feature.write, *(draw.write for draw in draws)])
-    cosines = writes @ writes.T / lab.feature.write.norm() ** 2
-    assert len(draws) == 39
+    assert len({draw.sha256 for draw in draws}) == 39
     assert all(draw.activation(hidden).equal(lab.feature.activation(hidden)) for draw in draws)
-    torch.testing.assert_close(cosines.diagonal(), torch.ones(40))
-    assert cosines.triu(1).abs().max() < 0.6
-    again = lab_with().groups.features("random_directions", "zh2ja_zh").values()
-    assert [draw.sha256 for draw in again] == [draw.sha256 for draw in draws]
+    norms = [float(draw.write.norm()) for draw in draws]
+    assert norms == pytest.approx([float(lab.feature.write.norm())] * 39)
+    more = list(lab_with().groups.features("random_directions", "en2fr_en", 78).values())
+    assert [draw.sha256 for draw in more[:39]] == [draw.sha256 for draw in draws]
+
+
+@pytest.mark.parametrize("discovery_rows", [6, 0])
+def test_random_directions_follow_the_states_covariance(lab_with, oracle, discovery_rows):
+    keys = f"data.discovery_rows={discovery_rows}", "data.limit=5", "decoding.max_new_tokens=1"
+    lab = lab_with(*keys)
+    evaluated, typical = lab.prompts("en2fr_en"), lab.typical_examples("en2fr_en")
+    prompts = [example.prompt for example in typical]
+    assert (len(evaluated), len(prompts)) == (5, discovery_rows or 5)
+    assert set(prompts).isdisjoint(evaluated) if discovery_rows else prompts == evaluated
+
+    states = torch.cat([oracle.residual(prompt, 2)[1:] for prompt in prompts]).numpy()
+    expected = np.random.default_rng(0).multivariate_normal(
+        [0] * tiny.WIDTH, np.cov(states.T), 9000
+    )
+    found = lab.groups.features("random_directions", "en2fr_en", 9000).values()
+    expected, found = (
+        np.cov((each / np.linalg.norm(each, axis=1, keepdims=True)).T)
+        for each in (expected, np.array([draw.write for draw in found]))
+    )
+    isotropic = np.eye(tiny.WIDTH) / tiny.WIDTH
+    assert np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(isotropic - expected)
+
+
+def test_an_attention_sink_does_not_decide_the_random_directions():
+    states = torch.randn(200, tiny.WIDTH, generator=torch.Generator().manual_seed(0))
+    states[7, 0] = 5000
+    draws = random_directions(tiny.direction(0), states)
+    assert max(abs(draw.write[0] / draw.write.norm()) for draw in draws) < 0.5
+    with pytest.raises(CausalcheckError, match="all the same"):
+        random_directions(tiny.direction(0), torch.ones(5, tiny.WIDTH))
 
 
 @torch.no_grad()

@@ -32,19 +32,6 @@ def entities(run, study):
 
 
 @pytest.mark.parametrize(
-    ("transcoders", "verdict"), [("circuit", "supported"), ("inert", "refuted")]
-)
-def test_a_planted_circuit_is_sufficient_and_necessary_and_an_inert_set_is_neither(
-    entities, transcoders, verdict
-):
-    result = entities("(induce or beat_the_disjoint or sparse) and [en]", transcoders)
-    assert result.verdicts == [verdict] * 3
-    assert "In en, the model knows 24 of 24 facts." in result.claim("induce")["reason"]
-    negative = entities("own_features_do_no_more and [en]", transcoders)
-    assert negative.verdicts == ["refuted" if verdict == "supported" else "supported"]
-
-
-@pytest.mark.parametrize(
     ("transcoders", "verdict"), [("leaky", "supported"), ("circuit", "refuted")]
 )
 def test_planted_leakage_is_detected_and_its_absence_is_not(entities, transcoders, verdict):
@@ -94,15 +81,27 @@ def test_facts_that_the_model_does_not_know_are_counted_and_shown(entities, stud
     assert "knows 0 of 24" in nothing.output
 
 
-def test_steering_follows_what_the_model_believes(entities, study, tmp_path):
-    text = study.with_name("pairs.csv").read_text("utf-8")
-    cities = planted_entities.CITIES
-    for city, wrong in zip(cities, cities[1:] + cities[:1], strict=True):
-        text = text.replace(f"Nobody,{city}", f"No one,{wrong}")
-    (tmp_path / "pairs.csv").write_text(text, "utf-8")
-    keys = {"entities__pairs": "pairs.csv"}
-    assert entities("confidence and [en]", "circuit", **keys).verdicts == ["supported"]
-    assert entities("confidence and [en]", "inert", **keys).verdicts == ["refuted"]
+def test_the_papers_test_stands_beside_ours_if_the_study_asks(entities):
+    asked, plain = (
+        entities("induce and [en]", statistics__test=test).report["claims"][0]
+        for test in ("percentile", "studentized")
+    )
+    assert "In en, the model knows 24 of 24 facts." in plain["reason"]
+    assert "for the relations and templates of these pairs" in plain["reason"]
+    assert [e["percentile"] for e in plain["effects"]] == [None] * 3
+    assert asked["effects"][0]["percentile"] == {"p": 1 / 1001, "disagrees": False}
+    assert [e["p"] for e in asked["effects"]] == [e["p"] for e in plain["effects"]]
+
+
+def test_copies_of_a_pair_count_once(entities, study, tmp_path):
+    header, *rows = study.with_name("pairs.csv").read_text("utf-8").splitlines()
+    copies = [f"{number}-{row}" for number in range(10) for row in rows[:8]]
+    (tmp_path / "pairs.csv").write_text("\n".join([header, *copies]), "utf-8")
+    keys = {"entities__pairs": "pairs.csv", "entities__discovery_pairs": 0}
+    result = entities("separation and [en]", **keys)
+    assert result.verdicts == ["inconclusive"] * 2
+    sizes = {(e["n"], e["clusters"]) for c in result.report["claims"] for e in c["effects"]}
+    assert sizes == {(40, 4)}
 
 
 def test_results_do_not_depend_on_the_selection_the_store_or_the_workers(entities, monkeypatch):

@@ -155,15 +155,25 @@ def test_each_token_has_one_kind(language, prompts, kinds):
 
 
 @pytest.mark.parametrize(
-    ("inside", "verdict"), [(12, "supported"), (8, "inconclusive"), (2, "refuted")]
+    ("count", "inside", "layers", "verdict"),
+    [
+        (30, 22, [4, 5], "supported"),
+        (30, 17, [4, 5], "inconclusive"),
+        (30, 11, [4, 5], "refuted"),
+        (19, 19, [4, 5], "inconclusive"),
+        (30, 22, [0, 5], "inconclusive"),  # every common feature is in those layers too
+        (4000, 2100, [4, 5], "refuted"),  # significant, but only 2.5 points
+    ],
 )
-def test_concentration_is_a_hypergeometric_test(inside, verdict):
-    common = FeatureSet.of([(layer, 0, index, 1.0) for layer in (0, 5) for index in range(40)])
-    shared = common[common.index < np.where(common.layer == 5, inside, 14 - inside)]
-    judgement = judge_concentration(Shared(common.keys, shared.keys), [4, 5], 0.05)
+def test_concentration_is_a_hypergeometric_test(count, inside, layers, verdict):
+    common = FeatureSet.of([(layer, 0, i, 1.0) for layer in (0, 5) for i in range(2 * count)])
+    shared = common[common.index < np.where(common.layer == 5, inside, count - inside)]
+    judgement = judge_concentration(Shared(common.keys, shared.keys), layers, 5, 0.05)
     assert judgement.verdict == verdict
-    p = scipy.stats.hypergeom.sf(inside - 1, 80, 40, 14)
-    assert verdict == "refuted" or f"(p = {p:.2g})" in judgement.reason
+    if odds := judgement.odds:
+        assert odds.p_fails == pytest.approx(scipy.stats.binom.cdf(inside, count, 0.55))
+        p = scipy.stats.hypergeom.sf(inside - 1, 4 * count, 2 * count, count)
+        assert (odds.p_holds, p < 0.05) == (1, count > 30) or odds.p_holds == pytest.approx(p)
 
 
 @pytest.fixture

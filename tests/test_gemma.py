@@ -118,6 +118,15 @@ def test_the_criterion_picks_the_papers_switch_from_its_tables(name, switch, by_
 
 
 @STUDIES
+def test_no_exact_replication_of_the_switch_falls_short_of_its_smallest_effect(name):
+    study = load_study(name)
+    with study.published.effects.open() as file:
+        changes = [r["change"] for r in csv.DictReader(file) if r["metric"] == "non_translation"]
+    least = min(abs(float(change)) for change in changes)
+    assert study.statistics.smallest_effect.non_translation == least / 2
+
+
+@STUDIES
 def test_a_whole_study_runs_with_only_sources_and_sizes_changed(
     run, name, model_of, saes_of, comet_of, public_data, lid_176
 ):
@@ -178,10 +187,16 @@ def test_a_whole_study_runs_with_only_sources_and_sizes_changed(
 
     [effect] = result.claim("amplifying_raises_quality[en2ar_ar]")["effects"]
     assert (effect["metric"], effect["n"], effect["changed_rows"] > 0) == ("comet", 20, True)
-    assert effect["p"] * 1001 == pytest.approx(round(effect["p"] * 1001))
-    assert effect["studentized"]["disagrees"] == (
-        (effect["p"] < 0.05) != (effect["studentized"]["p"] < 0.05)
-    )
+    theirs = effect["percentile"]
+    assert theirs["p"] * 1001 == pytest.approx(round(theirs["p"] * 1001))
+    assert theirs["disagrees"] == ((effect["p"] < 0.05) != (theirs["p"] < 0.05))
+    assert effect["smallest_effect"] == effect["published"]["change"] / 2 < 1
+
+    labels = {}
+    for e in (e for e in effects if e["published"]):
+        value = e["published"]["edit"], e["setting"], e["metric"]
+        labels.setdefault(value, set()).add(e["published"]["measured_is"])
+    assert {len(each) for each in labels.values()} == {1}
     assert "edits.at = every_step" in (result.folder / "report.html").read_text(encoding="utf-8")
 
 

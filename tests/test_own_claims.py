@@ -33,7 +33,9 @@ french = {{ path = "task.csv", expect = "greater" }}
 @pytest.fixture
 def own(run, planted_study):
     """Runs the audit of a task whose answer comes only if the switch is strong."""
-    rows = [f"{'x ' * n}{kind},{planted.FRENCH}" for n, kind in enumerate(["easy", "hard"] * 20)]
+    rows = [
+        f"{planted.sentence(*each)},{planted.FRENCH}" for each in enumerate(["easy", "hard"] * 20)
+    ]
     Path("task.csv").write_text("\n".join(["Prompt,Label", *rows]), encoding="utf-8")
     Path("study.toml").write_text(STUDY.format(model=planted_study.with_name("model")))
     Path("metrics.py").write_text("def exact(output, label):\n    return output == label\n")

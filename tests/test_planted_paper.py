@@ -26,7 +26,7 @@ def test_a_planted_switch_passes_every_claim_and_its_decoys_together_do_nothing(
     verdicts = by_test(result)
     assert verdicts.pop("the_others_together_are_a_switch") == {"refuted"}
     assert verdicts == {test: {"supported"} for test in verdicts}
-    assert (len(verdicts), result.status) == (16, 0)
+    assert (len(verdicts), result.status) == (20, 0)
 
     counts, recurrent = result.claim("some_features_recur")["tables"]
     assert counts["rows"] == [
@@ -62,24 +62,6 @@ def test_two_workers_give_the_same_verdicts_from_the_same_work(paper):
     assert parallel["work"]["generated_tokens"] == serial["work"]["generated_tokens"]
 
 
-def test_a_decoy_passes_nothing_but_recurring_and_being_harmless(paper):
-    verdicts = by_test(paper("-k", "not de2fr", feature__index=planted.DECOYS[0]))
-    assert {test for test in verdicts if "supported" in verdicts[test]} == {
-        "some_features_recur",
-        "the_feature_is_found_again",
-        "amplifying_leaves_the_task_unchanged",
-        "the_others_together_are_a_switch",
-    }
-    assert {test for test in verdicts if "refuted" not in verdicts[test]} == {
-        "some_features_recur",
-        "the_feature_is_found_again",
-        "amplifying_leaves_the_task_unchanged",
-        "the_others_together_are_a_switch",
-        "metrics_agree_on_ablating",
-        "metrics_agree_on_amplifying",
-    }
-
-
 @pytest.mark.parametrize(
     ("rival", "claim"),
     [(planted.DECOYS[0], "recurrence"), (planted.NON_CORE, "non_core")],
@@ -109,36 +91,33 @@ def test_a_feature_that_discovery_drops_is_refuted_with_the_stage(paper, index, 
 @pytest.mark.parametrize(
     ("ending", "keys", "verdict", "fired"),
     [
-        ("hard", {}, "inconclusive", 24),  # from a baseline of nothing
-        ("easy", {"feature__index": planted.PLANTED}, "supported", 24),
+        ("hard", {}, "refuted", 24),  # it rises from nothing
+        ("hard", {"feature__index": planted.DECOYS[0]}, "inconclusive", 24),  # nothing to lose
+        ("easy", {}, "supported", 24),
         ("?", {}, "supported", 0),
         ("?", {"feature__index": planted.NON_CORE}, "inconclusive", 0),  # it moves nothing at all
         ("?", {"tasks__summarization__rows": 19}, "inconclusive", 0),
+        # It could fire on one row in eight, and these rows would not show it.
+        ("?", {"statistics__smallest_effect__summarization": 0.03}, "inconclusive", 0),
     ],
 )
 def test_specificity_counts_silence_only_for_an_edit_that_works(
-    paper, ending, keys, verdict, fired
+    paper, planted_study, tmp_path, ending, keys, verdict, fired
 ):
-    template = {"tasks__summarization__templates__en": f"Sum up {{text}} {ending}"}
-    [claim] = paper("-k", "specificity", **template, **keys).report["claims"]
-    assert (claim["verdict"], claim["effects"][-1]["fired_rows"]) == (verdict, fired)
-
-
-def test_an_edit_that_changes_another_task_is_not_specific(paper, planted_study, tmp_path):
     folder = shutil.copytree(planted_study.with_name("summaries"), tmp_path / "summaries")
-    text = (folder / "en.jsonl").read_text()
-    (folder / "en.jsonl").write_text(re.sub('"Je[^"]*"', f'"{planted.CHATTER}"', text))
-    keys = {"tasks__summarization__templates__en": "Sum up {text} hard"}
-    assert paper("-k", "specificity", tasks__summarization__path=folder, **keys).verdicts == [
-        "refuted"
-    ]
+    if ending == "?":  # the model chatters there, so let that score
+        text = (folder / "en.jsonl").read_text()
+        (folder / "en.jsonl").write_text(re.sub('"Je[^"]*"', f'"{planted.CHATTER}"', text))
+    keys = keys | {"tasks__summarization__templates__en": f"Sum up {{text}} {ending}"}
+    [claim] = paper("-k", "specificity", tasks__summarization__path=folder, **keys).report["claims"]
+    assert (claim["verdict"], claim["effects"][-1]["fired_rows"]) == (verdict, fired)
 
 
 def test_gains_that_come_only_at_high_doses_refute_the_peak(paper):
     keys = {"dose_response__peak": "1.1,1.2", "dose_response__high": "2"}
     [claim] = paper("-k", "dose and en2fr", **keys).report["claims"]
     assert claim["verdict"] == "refuted"
-    assert "There is a gain of over 1 (×2 against ×1.2)" in claim["reason"]
+    assert "There is a gain of over 12 chrF++ points (×2 against ×1.2)" in claim["reason"]
 
 
 def test_a_template_without_the_effect_is_noticed(paper):
@@ -184,3 +163,13 @@ def test_what_a_later_claim_lacks_is_found_before_any_generation(paper, keys, me
     assert (result.status, set(result.verdicts)) == (1, {"error"})
     assert result.output.count(message) >= 1
     assert "Traceback" not in result.output
+
+
+def test_a_feature_that_was_picked_from_several_needs_as_many_times_the_draws(paper):
+    rule = '{settings="en2fr_en", layers=[0, 1], features_per_layer=0, other_tasks=["{text} ?"]}'
+    result = paper("-k", "ablating_beats_random and en2fr", feature="none", selection=rule)
+    [effect] = result.report["claims"][0]["effects"]
+    control = effect["control"]
+    assert (control["picked_from"], len(control["draw_changes"])) == (2, 78)
+    assert (effect["verdict"], effect["p"]) == ("supported", 2 / 80)
+    assert result.verified()

@@ -7,28 +7,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from causalcheck.engine import (
+    all_of,
     holm,
-    judge,
     judge_agreement,
     judge_at_least,
     judge_no_lead,
     judge_plateau,
     judge_sole_switch,
-    paired_bootstrap,
     partial_conjunction,
     percentile_p,
 )
-from causalcheck.engine.stats.control import against_draws
-from causalcheck.engine.stats.finding import Finding, Oddities, compare
+from causalcheck.engine.stats.control import rank_among
+from causalcheck.engine.stats.finding import compare
+
+from findings import control_of, finding_of
 
 NOISE = scipy.stats.norm.ppf((np.arange(100) + 0.5) / 100)
+FIFTY = np.full(100, 50.0)
 
 
-def finding(mean, se=0.1, expect="greater", fired=100):
-    effect = paired_bootstrap(np.full(100, 50), 50 + mean + 10 * se * NOISE, None, expect, 2000)
-    judgement = judge(effect, 1.0, fired=fired > 0)
-    evidence = judgement.small, 1.0, 1.0, fired, fired, Oddities(0, 0, 0), Oddities(0, 0, 0), []
-    return Finding(*vars(effect).values(), "edit", "m", "", judgement.verdict, "Why.", *evidence)
+def finding(mean, se=0.1, expect="greater", fired=True, rows=100):
+    after = (FIFTY + mean + 10 * se * NOISE).clip(0, 100)
+    return finding_of(FIFTY[:rows], after[:rows], expect, fired=fired)
 
 
 @pytest.mark.parametrize("shift", [0.0, 0.1, 0.2])
@@ -66,7 +66,9 @@ def test_19_of_23_is_seldom_found_when_18_are_real():
         (finding(0), 3, "supported"),
         (finding(0, se=2), None, "inconclusive"),
         (finding(0, se=0.55), None, "inconclusive"),  # refuted alone, but not as the worst of four
-        (finding(2, fired=0), None, "inconclusive"),
+        (finding(2, fired=False), None, "inconclusive"),
+        (finding(0.07, se=0.001), None, "refuted"),  # real, but negligible
+        (finding(0, se=0), None, "inconclusive"),  # no row changed, but a few in 100 could
         (finding(2), 23, "supported"),  # of a study cut down to four settings
     ],
 )
@@ -85,6 +87,7 @@ def test_one_lucky_setting_among_many_is_not_an_effect():
     [
         ([1, -1, 1, -1], 0.1, "supported"),
         ([-1, 1, 1, 1], 0.1, "refuted"),
+        ([0.1, -0.1, 0.1, 0.1], 0.001, "inconclusive"),  # too small to count either way
         ([1, -1, 1, 1], 2, "inconclusive"),  # the signs agree, but may do so by chance
     ],
 )
@@ -96,7 +99,13 @@ def test_agreement_between_metrics(second, se, verdict):
 
 @pytest.mark.parametrize(
     ("mean", "se", "verdict"),
-    [(-5, 1, "supported"), (0.5, 0.1, "supported"), (0.5, 1, "inconclusive"), (2, 0.1, "refuted")],
+    [
+        (-5, 1, "supported"),
+        (0.5, 0.1, "supported"),
+        (0.5, 1, "inconclusive"),
+        (2, 0.1, "refuted"),
+        (0, 0, "inconclusive"),
+    ],
 )
 def test_a_plateau(mean, se, verdict):
     assert judge_plateau([finding(0), finding(mean, se)], 0.05).verdict == verdict
@@ -111,6 +120,12 @@ def test_a_plateau(mean, se, verdict):
         ((2, 3), (0, 0.1), "inconclusive"),  # it meets the criterion, but perhaps by chance
         ((0, 0.1), (0, 0.1), "refuted"),
         ((0, 3), (0, 0.1), "inconclusive"),
+        (
+            (2, 0.1),
+            (0.9, 0.1),
+            "inconclusive",
+        ),  # the rival is under the criterion, perhaps by chance
+        ((1.1, 0.1), (0, 0.1), "inconclusive"),  # and so may the feature be over it
         ((2, 0.1), None, "inconclusive"),
     ],
 )
@@ -126,7 +141,9 @@ def test_one_switch_alone(own, other, verdict):
     [
         (5.0, 5.2, "consistent"),
         (0.3, 5.2, "smaller"),
-        (-0.1, 5.2, "smaller"),  # not clearly below zero
+        (-0.1, 5.2, "absent"),  # not clearly below zero
+        (0.1, 0.2, "cannot tell"),
+        (0.22, -0.01, "cannot tell"),
         (-0.3, -5.2, "smaller"),
         (9.0, 5.2, "larger"),
         (-9.0, 0.0, "larger"),
@@ -137,9 +154,50 @@ def test_a_measured_effect_is_set_against_the_published_one(measured, published,
     assert compare(finding(measured), published) == agreement
 
 
-def test_draws_that_leave_nothing_do_not_excuse_a_difference_from_them():
-    """The margin is set against the unedited score, 50, not against the mean draw's."""
-    own = finding(-20, expect="less")
-    lead = paired_bootstrap(np.full(100, 1), 30 + NOISE, None, "less", 2000)
-    ranked = against_draws(own, lead, {"a draw": -49.0}, 0.05)
-    assert (ranked.baseline, judge_no_lead(ranked).verdict) == (1, "refuted")
+def test_an_untestable_effect_is_not_comparable_with_a_published_one():
+    untestable = finding(0, fired=False), finding(5, rows=4)
+    assert [compare(each, 5.2) for each in untestable] == ["not comparable"] * 2
+
+
+def test_each_part_of_a_claim_gets_a_share_of_the_level_for_refuting_it():
+    holds, just, clearly = (each.judgement for each in (finding(2), finding(0, 0.55), finding(0)))
+    assert just.verdict == all_of([just]).verdict == all_of([holds, clearly]).verdict == "refuted"
+    assert all_of([holds, just]).verdict == "inconclusive"
+    assert "does not survive the correction for the claim's 2 tests" in all_of([holds, just]).reason
+
+
+@pytest.mark.parametrize(("as_far", "picked_from"), [(0, 1), (3, 1), (0, 6), (4, 3), (9, 2)])
+def test_a_rank_is_the_chance_that_the_best_of_so_many_draws_ranks_as_high(as_far, picked_from):
+    _, p = rank_among(9.5 - as_far, range(1, 10), picked_from)
+    none_on_top = scipy.stats.hypergeom.pmf(0, 9 + picked_from, picked_from, as_far + 1)
+    assert p == pytest.approx(1 - none_on_top)
+
+
+def draws_at(mean):
+    return [FIFTY + mean + np.roll(NOISE, draw) / 10 for draw in range(39)]
+
+
+@pytest.mark.parametrize(
+    ("after", "draws", "verdict", "words"),
+    [
+        (FIFTY + 3 + NOISE, draws_at(0), "supported", "p = 0.025"),
+        (FIFTY + 50 * (np.arange(100) == 0), [FIFTY] * 39, "inconclusive", "its own change"),
+        (FIFTY + 3 + NOISE, draws_at(2.9), "refuted", "falls short of 1"),
+        (FIFTY + 0.1 + NOISE / 100, draws_at(-5), "refuted", "own effect is too small"),
+        (FIFTY, draws_at(0), "inconclusive", "may reach 1"),  # 3 rows in 100 could gain
+    ],
+)
+def test_a_control_needs_the_rank_the_lead_and_the_effect_itself(after, draws, verdict, words):
+    found = control_of(FIFTY, after, draws)
+    assert (found.verdict, words in found.reason) == (verdict, True), found.reason
+
+
+@pytest.mark.parametrize(
+    ("left", "left_by_draws", "verdict"),
+    [(30, 0.5, "refuted"), (0.5, 0.5, "inconclusive"), (30, 30, "supported")],
+)
+def test_an_edit_does_the_same_as_its_draws_only_where_they_leave_room(
+    left, left_by_draws, verdict
+):
+    found = control_of(FIFTY, left + NOISE / 10, draws_at(left_by_draws - 50), "less")
+    assert judge_no_lead(found).verdict == verdict

@@ -8,7 +8,7 @@ import pytest
 
 from causalcheck.claims.conditions import amplified
 from causalcheck.engine import Generation, Lab, load_study
-from causalcheck.engine.stats.verdicts import Table
+from causalcheck.engine.stats.judgement import Table
 from causalcheck.fixtures import Trial
 from causalcheck.reports.html import render_html
 from causalcheck.reports.schema import Report

@@ -1,4 +1,4 @@
-from dataclasses import replace
+import re
 
 import numpy as np
 import pytest
@@ -6,7 +6,14 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from causalcheck.engine import CausalcheckError, holm, judge, judge_equivalence, paired_bootstrap
+from causalcheck.engine import (
+    CausalcheckError,
+    holm,
+    judge,
+    judge_equivalence,
+    paired_bootstrap,
+    rows_needed,
+)
 
 RNG = np.random.default_rng(0)
 BASELINE = RNG.normal(50, 10, 200)
@@ -57,7 +64,8 @@ def test_repeating_rows_within_a_cluster_adds_no_certainty():
 def test_identical_arms_are_never_significant(pairs, alternative):
     scores = [score for score, _ in pairs]
     effect = paired_bootstrap(scores, scores, alternative=alternative, resamples=200)
-    assert (effect.estimate, effect.ci, effect.p) == (0, (0, 0), 1)
+    assert (effect.estimate, effect.p) == (0, 1)
+    assert effect.ci[0] == -effect.ci[1]
 
 
 @given(SCORES)
@@ -72,7 +80,38 @@ def test_swapping_the_arms_mirrors_the_effect(pairs):
 def test_a_constant_gain_is_significant_but_p_is_not_zero():
     effect = paired_bootstrap(BASELINE, BASELINE + 1, resamples=999)
     assert effect.p == 1 / 1000
-    assert effect.ci == pytest.approx((1, 1))
+    # A few rows in 200 might gain nothing.
+    assert effect.ci[0] == pytest.approx(scipy.stats.binomtest(200, 200).proportion_ci().low, 1e-3)
+
+
+@pytest.mark.parametrize("rows", [20, 100, 862])
+def test_with_no_change_the_bound_is_clopper_and_pearsons(rows):
+    scores = 100 * (np.arange(rows) % 2)
+    exact = 100 * scipy.stats.binomtest(0, rows, alternative="less").proportion_ci().high
+    assert exact < paired_bootstrap(scores, scores, bounds=(0, 100)).ci90[1] < 1.08 * exact
+
+
+def test_a_few_exceptions_do_not_hide_a_steady_change():
+    change = 80 + RNG.normal(0, 1e-3, 24) - 4 * (np.arange(24) < 2)
+    effect = paired_bootstrap(np.zeros(24), change, bounds=(0, 100))
+    assert (effect.p < 0.001, effect.ci[0] > 60) == (True, True)
+
+
+@given(SCORES, st.sampled_from([19, 200, 999]))
+def test_p_and_the_intervals_always_agree(pairs, resamples):
+    before, after = np.transpose(pairs)
+    for alternative in ("greater", "less", "two-sided"):
+        effect = paired_bootstrap(before, after, None, alternative, resamples, bounds=(0, 100))
+        low, high = effect.ci if alternative == "two-sided" else effect.ci90
+        excludes_zero = {"greater": low > 0, "less": high < 0}.get(alternative, low > 0 or high < 0)
+        assert (effect.p < 0.05) == excludes_zero
+        assert -100 <= effect.ci[0] <= effect.estimate <= effect.ci[1] <= 100
+
+
+def test_an_interval_does_not_leave_out_zero_where_four_changed_rows_cannot():
+    before = 100.0 * (np.arange(20) < 12)
+    effect = paired_bootstrap(before, before * (np.arange(20) >= 4), None, "less", bounds=(0, 100))
+    assert (effect.p, effect.ci[1], effect.ci90[1]) == (1 / 16, 0, 0)
 
 
 def test_four_changed_rows_are_no_more_than_a_sign_test_makes_them():
@@ -95,6 +134,8 @@ def test_the_smallest_detectable_effect_has_four_in_five_power():
         (([1, 2], [1, 2], ["a"]), "2 rows and 1 labels"),
         (([1, 2], [1, 2], None, "two_sided"), "Did you mean 'two-sided'"),
         (([1, 2], [1, 2], None, "less", 10**9), "1,000,000 resamples"),
+        (([1, 2], [1, 2], None, "less", 9, 0, None, (0, 1)), "outside the metric's bounds"),
+        (([1, 2], [1, 2], None, "less", 9, 0, None, (3, 0)), "are no range"),
     ],
 )
 def test_bad_input_is_named(arguments, message):
@@ -114,42 +155,84 @@ def test_holm_rejects_what_the_step_down_procedure_does(p_values):
     assert [p < 0.05 for p in holm(p_values)] == [p not in remaining for p in p_values]
 
 
-def effect_with(**changes):
-    return replace(paired_bootstrap(BASELINE, TREATED, resamples=99), **changes)
+NOISE = scipy.stats.norm.ppf((np.arange(100) + 0.5) / 100)
+
+
+def effect_of(mean, se, alternative="greater", baseline=50, **options):
+    before = np.full(100, baseline)
+    return paired_bootstrap(before, before + mean + 10 * se * NOISE, None, alternative, **options)
 
 
 @pytest.mark.parametrize(
-    ("changes", "verdict", "small"),
+    ("effect", "verdict", "words"),
     [
-        ({"p": 0.01, "estimate": 2.0, "ci90": (1.0, 3.0)}, "supported", False),
-        ({"p": 0.01, "estimate": 0.5, "ci90": (0.2, 0.8)}, "supported", True),
-        ({"p": 0.05, "ci90": (-0.2, 0.9)}, "refuted", False),
-        ({"p": 0.3, "ci90": (-0.2, 1.1)}, "inconclusive", False),
-        ({"p": 0.3, "ci90": (-0.9, 5.0), "alternative": "less"}, "refuted", False),
-        ({"p": 0.3, "ci90": (-1.1, 0.2), "alternative": "less"}, "inconclusive", False),
-        ({"p": 0.3, "ci90": (-1.1, 0.2), "alternative": "two-sided"}, "inconclusive", False),
-        ({"p": 0.001, "estimate": 2.0, "clusters": 19}, "inconclusive", False),
+        (effect_of(2, 0.5), "supported", "is significant"),
+        (effect_of(0.8, 0.2), "supported", "It is under 1"),
+        (effect_of(0.5, 0.1), "refuted", "but too small to matter"),
+        (effect_of(0.01, 0.0001), "refuted", "but too small to matter"),
+        (effect_of(0.3, 0.3), "refuted", "rules out a rise of 1"),
+        (effect_of(0.4, 0.4), "inconclusive", "nor does it rule out"),
+        (effect_of(2, 1, "less"), "refuted", "rules out a fall of 1"),
+        (effect_of(-0.4, 0.4, "less"), "inconclusive", "nor does it rule out"),
+        (effect_of(-0.4, 0.4, "two-sided"), "inconclusive", "nor does it rule out"),
+        (effect_of(1.8, 1), "supported", "holds zero, but the test is one-sided"),
+        (effect_of(-9, 0.01, baseline=99.5, bounds=(0, 100)), "inconclusive", "no room"),
+        (effect_of(-9, 0.01, "less", 99.5, bounds=(0, 100)), "supported", "is significant"),
+        (effect_of(-9, 0.01, baseline=-0.5, bounds=(-np.inf, 0)), "inconclusive", "no room"),
+        (effect_of(0, 0), "inconclusive", "Give the metric's bounds"),
+        (effect_of(0, 0, bounds=(0, 100)), "inconclusive", "detecting 1 needs about 300"),
+        (paired_bootstrap(NOISE[:19], NOISE[:19] + 9), "inconclusive", "the sample has 19"),
+        (
+            paired_bootstrap(NOISE, NOISE + 9, np.arange(100).clip(70)),
+            "inconclusive",
+            "count for 1",
+        ),
     ],
 )
-def test_verdicts(changes, verdict, small):
-    judgement = judge(effect_with(**changes), smallest_effect=1)
-    assert (judgement.verdict, judgement.small) == (verdict, small)
+def test_verdicts(effect, verdict, words):
+    judgement = judge(effect, smallest_effect=1)
+    assert (judgement.verdict, words in judgement.reason) == (verdict, True), judgement.reason
+    assert judgement.small == (words == "It is under 1")
+
+
+def test_a_stricter_level_is_stricter_about_refuting_too():
+    effect = effect_of(0.4, 0.3)
+    assert [judge(effect, 1, level).verdict for level in (0.05, 0.01)] == [
+        "refuted",
+        "inconclusive",
+    ]
+    assert effect.bound(1, 0.01) == pytest.approx(scipy.stats.t.isf(0.01, 99, 0.4, 0.3), abs=0.02)
 
 
 def test_an_inconclusive_verdict_says_what_sample_is_needed():
-    reason = judge(effect_with(p=0.3, ci90=(-1, 2), se=1.0), smallest_effect=1).reason
-    assert "200 rows can detect 2.49; detecting 1 needs about 1,237" in reason
+    effect = effect_of(0, 1)
+    needed = 100 * ((scipy.stats.norm.isf(0.05) + scipy.stats.norm.isf(0.2)) * effect.se) ** 2
+    assert rows_needed(effect, 1, 0.05) == np.ceil(needed) == 617
+    assert "100 rows can detect 2.48; detecting 1 needs about 617" in judge(effect, 1).reason
+
+
+@given(st.integers(0, 6), st.floats(0.01, 3), st.floats(0.05, 2), st.integers(20, 30))
+def test_what_the_rows_can_detect_never_contradicts_the_rows_needed(changed, size, wanted, rows):
+    before = np.linspace(1, 2, rows)
+    effect = paired_bootstrap(before, before + size * (np.arange(rows) < changed), resamples=200)
+    reason = judge(effect, wanted).reason
+    if said := re.search(r"can detect ([\d.]+); .* about ([\d,]+)", reason):
+        assert float(said[1]) >= round(wanted, 2) - 0.01
+        assert int(said[2].replace(",", "")) > rows
 
 
 @pytest.mark.parametrize(
-    ("changes", "verdict"),
+    ("effect", "verdict"),
     [
-        ({"ci90": (-0.9, 0.9)}, "supported"),
-        ({"ci90": (1.1, 2.0)}, "refuted"),
-        ({"ci90": (-2.0, -1.1)}, "refuted"),
-        ({"ci90": (-0.5, 1.5)}, "inconclusive"),
-        ({"ci90": (-0.1, 0.1), "baseline": 1.0}, "inconclusive"),
+        (effect_of(0, 0.5), "supported"),
+        (effect_of(1.5, 0.2), "refuted"),
+        (effect_of(-1.5, 0.2), "refuted"),
+        (effect_of(0.5, 0.6), "inconclusive"),
+        (effect_of(0, 0.01, baseline=1), "inconclusive"),  # there is nothing to lose
+        (effect_of(9, 0.01, baseline=1), "refuted"),
+        (effect_of(0, 0.01, baseline=-0.5, bounds=(None, 0)), "supported"),
+        (effect_of(0, 0, bounds=(0, 100)), "inconclusive"),  # 3 rows in 100 could change
     ],
 )
-def test_equivalence(changes, verdict):
-    assert judge_equivalence(effect_with(**changes), margin=1).verdict == verdict
+def test_equivalence(effect, verdict):
+    assert judge_equivalence(effect, margin=1).verdict == verdict

@@ -52,6 +52,10 @@ def test_overrides_take_their_keys_types():
         ("tasks.ner.languages=en,zh", "needs templates.zh"),
         ("dictionaries={sae='x', sae_id='layer_3'}", "needs a plain {layer}"),
         ("data.path=none", "give the corpus as path, or a repository as hub"),
+        ("statistics={test='percentile', percentile_resamples=19}", "Use at least 20"),
+        ("tasks.t={path='t.csv', bounds=[0, 1]}", "are for a function"),
+        ("tasks.t={path='t.csv', metric='m.py:f', bounds=[1, 0]}", "are no range"),
+        ("tasks.t={path='t.csv', metric='m.py:f', bounds=5}", "the lowest and the highest"),
         ("format=2", "'format' cannot be '2'"),
     ],
 )
@@ -77,9 +81,9 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 
 def test_resamples_must_reach_the_level_after_the_correction_for_transfer():
     load_study("smol", ["statistics.level=0.01", "claims.declared=initiation"])  # no control
-    load_study("gemma2", ["statistics.percentile_resamples=99"])
+    load_study("gemma2", ["statistics.resamples=99"])
     with pytest.raises(CausalcheckError, match=r"correction for 5 tests\. Use at least 100"):
-        load_study("gemma3", ["statistics.percentile_resamples=99"])
+        load_study("gemma3", ["statistics.resamples=99"])
 
 
 HEADER = "table,role,layer,feature,setting,scale,metric,change"

@@ -15,16 +15,25 @@ HEADER_WITHIN_LINES = 20
 
 
 def read_delimited(
-    path: Path, is_header: Callable[[list[str]], bool], no_header: str
+    path: Path, is_header: Callable[[list[str]], bool], no_header: str, as_typed: bool = False
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header, and each row with its line. `no_header` says what was looked for."""
+    """The header, and each row with its line. `no_header` says what was looked for.
+
+    White space around a cell is padding. With `as_typed`, that of a cell of several lines is kept.
+    """
     lines = read_text(path).split("\n")
     for start, line in enumerate(lines[:HEADER_WITHIN_LINES]):
         for delimiter in DELIMITERS:
             if is_header([cell.strip(' "') for cell in line.split(delimiter)]):
                 (_, header), *rows = _rows(path, lines, start, delimiter)
+                header = [name.strip() for name in header]
+                rows = [(line, [_trimmed(cell, as_typed) for cell in row]) for line, row in rows]
                 return header, _checked(path, header, rows, delimiter)
     raise CausalcheckError(f"{path} has no header that {no_header}")
+
+
+def _trimmed(cell: str, as_typed: bool) -> str:
+    return cell if as_typed and "\n" in cell and cell.strip() else cell.strip()
 
 
 def _checked(
@@ -57,7 +66,7 @@ def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> list[tupl
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                rows.append((line, [unicodedata.normalize("NFC", c.strip()) for c in cells]))
+                rows.append((line, [unicodedata.normalize("NFC", cell) for cell in cells]))
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise CausalcheckError(

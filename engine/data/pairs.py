@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from causalcheck.engine.data.delimited import read_delimited
 from causalcheck.engine.data.entities import SPLIT_BY_CHARACTER
 from causalcheck.engine.data.items import find_file
+from causalcheck.engine.data.joining import as_continuation
 from causalcheck.engine.data.languages import language_of
 from causalcheck.engine.errors import CausalcheckError
 
@@ -80,14 +81,17 @@ def _pair(id_: str, row: dict[str, str], where: str, language: str) -> Pair:
         raise CausalcheckError(
             f"{where} needs {ENTITY} once in its prompt, and two different entities to put there."
         )
-    try:
-        attached = row.get("attached") or language in SPLIT_BY_CHARACTER
-        space = "" if TypeAdapter(bool).validate_python(attached) else " "
-    except ValidationError:
-        raise CausalcheckError(f"{where} has a bad 'attached'. Write true or false.") from None
     before, after = row["prompt"].split(ENTITY)
+    answer = row["answer"]
+    if attached := row.get("attached") or language in SPLIT_BY_CHARACTER:
+        try:
+            answer = answer if TypeAdapter(bool).validate_python(attached) else f" {answer}"
+        except ValidationError:
+            raise CausalcheckError(f"{where} has a bad 'attached'. Write true or false.") from None
+    else:
+        answer = as_continuation(before + row["known"] + after, answer)
     relation = row.get("relation") or row["prompt"]
-    return Pair(id_, relation, before, row["known"], row["unknown"], after, space + row["answer"])
+    return Pair(id_, relation, before, row["known"], row["unknown"], after, answer)
 
 
 def _cloze(id_: str, row: dict[str, str]) -> Iterator[Pair]:

@@ -16,14 +16,17 @@ Row = tuple[str, list[str]]
 
 
 def read_rows(
-    path: Path, is_header: Callable[[list[str]], bool], no_header: str
+    path: Path, is_header: Callable[[list[str]], bool], no_header: str, as_typed: bool = False
 ) -> tuple[list[str], Iterable[Row]]:
-    """`no_header` ends the sentence "The file has no header that ..."."""
+    """`no_header` ends the sentence "The file has no header that ...".
+
+    Cells are trimmed, unless `as_typed` and the format shows that their white space is meant.
+    """
     read = {".jsonl": _json_objects, ".parquet": _parquet_objects}.get(path.suffix.lower())
     if read is None:
-        header, lines = read_delimited(path, is_header, no_header)
+        header, lines = read_delimited(path, is_header, no_header, as_typed)
         return header, ((f"{path}, line {line}", cells) for line, cells in lines)
-    objects = [(where, dict(_cells(found))) for where, found in read(path)]
+    objects = [(where, dict(_cells(found, as_typed))) for where, found in read(path)]
     header = list({name: None for _, cells in objects for name in cells})
     if objects and not is_header(header):
         raise CausalcheckError(
@@ -56,13 +59,16 @@ def _parquet_objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))
 
 
-def _cells(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _cells(found: dict[str, Any], as_typed: bool) -> Iterator[tuple[str, str]]:
     """A list, bytes or a missing value is an empty cell, which is refused if it is needed."""
     for name, value in found.items():
         if name == "translation" and isinstance(value, dict):  # as the hub's corpora nest it
-            yield from _cells(value)
+            yield from _cells(value, as_typed)
         elif isinstance(value, list | dict | bytes | None) or value != value:
             yield name, ""
         else:
             text = json.dumps(value) if isinstance(value, bool) else str(value)
-            yield name, unicodedata.normalize("NFC", text.strip())
+            yield (
+                name,
+                unicodedata.normalize("NFC", text if as_typed and text.strip() else text.strip()),
+            )

@@ -1,6 +1,7 @@
 """Tables of texts: a column a language, or the columns that a task names."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from causalcheck.engine.data.aligned import aligned_rows
@@ -38,7 +39,8 @@ def read_columns(
     wanted = " and ".join(dict.fromkeys(" or ".join(f"'{n}'" for n in each) for each in needed))
     rows: Iterable[Row]
     if path.suffix.lower() != ".txt":
-        header, rows = read_rows(path, is_header, f"names {wanted}. Add it, or rename the columns.")
+        no_header = f"names {wanted}. Add it, or rename the columns."
+        header, rows = read_rows(path, is_header, no_header, as_typed=True)
     elif is_header(header := ["text"]):
         rows = aligned_rows([path])
     else:
@@ -47,6 +49,10 @@ def read_columns(
     names = [key if key in kept else LABELS.get(key) for key in map(column_key, header)]
     if not (table := corpus_of(path, names, rows)):
         raise CausalcheckError(f"{path} holds no rows. Add some under its header.")
+    # A column that names the documents still does so when a template uses it too.
+    labels = [name for name in table.columns if LABELS.get(name) == DOCUMENT]
+    if labels and DOCUMENT not in names:
+        return replace(table, documents=[cell.strip() for cell in table.column(labels[0])])
     return table
 
 
@@ -65,6 +71,7 @@ def corpus_of(path: Path, names: Sequence[str | None], rows: Iterable[Row]) -> C
     ids: dict[str, str] = {}
     for where, cells in rows:
         row = dict(zip(names, cells, strict=False))
+        row |= {label: row[label].strip() for label in (ID, DOCUMENT) if label in row}
         for name in used:
             if not row[name] and name in (ID, DOCUMENT):
                 label = name.strip("()")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, get_args
 
 from causalcheck.engine.discovery.result import Discovery, label_of
-from causalcheck.engine.stats.verdicts import Judgement, Table
+from causalcheck.engine.stats.judgement import Judgement, Table
 from causalcheck.engine.study.claim_sections import StageTwo
 from causalcheck.engine.study.published import FeatureId
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from causalcheck.engine.entities.case import Case
 from causalcheck.engine.entities.vocabulary import KINDS
-from causalcheck.engine.stats.verdicts import Table
+from causalcheck.engine.stats.judgement import Table
 from causalcheck.engine.study.entity_sections import EntitySection
 
 if TYPE_CHECKING:

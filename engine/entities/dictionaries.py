@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.origin import check_made_for
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.features.transcoder_training import train_transcoder
@@ -33,6 +34,8 @@ class Loaded:
 
 def published(runner: Runner, source: TranscoderSource) -> Loaded:
     transcoders = source.load()
+    for each in transcoders.values():
+        check_made_for(f"The set of {source.label}", each.made_for, runner.study.model.names)
     files = [runner.store.file_digest(file) for file in source.local_files()]
     name = files or [source.source, str(source.revision), *source.ids, version("sae-lens")]
     return Loaded(transcoders, digest(name, source_digest("features/*.py")))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from causalcheck.engine.data.graph import read_graph
-from causalcheck.engine.entities.case import Probe, equal_sized
+from causalcheck.engine.entities.case import Probe, Prompt, equal_sized
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import FeatureSet
-from causalcheck.engine.stats.control import rank_among
-from causalcheck.engine.stats.verdicts import Judgement, Table
+from causalcheck.engine.stats.control import judge_one_prompt
+from causalcheck.engine.stats.judgement import Judgement, Table
 
 if TYPE_CHECKING:
     from causalcheck.engine.lab.lab import Lab
@@ -25,16 +25,19 @@ def judge_graph(lab: Lab, path: Path) -> Judgement:
     graph, entities, controls = read_graph(path), lab.entities, lab.study.controls
     [prompt] = lab.runner.model.tokenizer.encode([graph.prompt], chat=False)
     [active] = entities.active([prompt])
-    found = len(graph.features) - len(graph.features - active)
-    if len(prompt) != graph.prompt_tokens or found < FEWEST_ACTIVE * len(graph.features):
+    present = len(graph.features & active)
+    if len(prompt) != graph.prompt_tokens or present < FEWEST_ACTIVE * len(graph.features):
         raise CausalcheckError(
             f"{path} does not fit this study: its prompt has {graph.prompt_tokens} tokens and here "
-            f"{len(prompt)}, and {found} of its {len(graph.features)} features are active here. "
+            f"{len(prompt)}, and {present} of its {len(graph.features)} features are active here. "
             "Use the model and the transcoders that made it."
         )
     random = np.random.default_rng(controls.seed)
     target, pool = equal_sized(graph.features, active, random)
-    ablated = [target, *(pool.sample(len(target), random) for _ in range(controls.draws))]
+    # A graph keeps the features that do most for its target, so each draw picks for that too.
+    pool = entities.attributions(Prompt("", prompt, range(0), (graph.target,), active)) & pool
+    halves = (pool.sample(len(pool) // 2, random) for _ in range(controls.draws))
+    ablated = [target, *(half.top(len(target)) for half in halves)]
     edits = [FeatureSet.of([]), *(features.scaled(0) for features in ablated)]
     probes = [Probe(prompt, (graph.target,), features) for features in edits]
     unedited, *outcomes = entities.outcomes(probes, entities.rules.languages[0], path.name)
@@ -48,15 +51,16 @@ def judge_graph(lab: Lab, path: Path) -> Judgement:
     table = Table(
         f"{path.name}: {graph.prompt}", ["part", "count"], [[k, f"{n:,}"] for k, n in counts]
     )
-    _, p = rank_among(drop, drawn)
-    reason = (
+    tally = (
         f"Ablating {len(target):,} of the graph's {len(graph.features):,} features takes "
-        f"{drop:.1f} points from {unedited.tracked:.1f}%; as many others take "
-        f"{np.mean(drawn):.1f} on average (p = {p:.2g})."
+        f"{drop:.1f} percentage points from {unedited.tracked:.1f}%. As many others, picked for "
+        f"their attribution, take {np.mean(drawn):.1f} on average."
     )
-    if p < lab.study.statistics.level:
-        return Judgement("supported", reason, tables=(table,))
-    small = (
-        len(target) > 0 and drop - np.mean(drawn) < entities.rules.smallest_effect.answer_percent
-    )
-    return Judgement("refuted" if small else "inconclusive", reason, tables=(table,))
+    smallest = entities.rules.smallest_effect.answer_percent
+    if not len(target):
+        found = Judgement("inconclusive", "Too few other features are active to draw from.")
+    elif unedited.tracked < smallest:
+        found = Judgement("inconclusive", f"There is no room for a drop of {smallest:g} points.")
+    else:
+        found = judge_one_prompt(drop, drawn, smallest, lab.study.statistics.level)
+    return found.because(tally, found.reason, tables=[table])

@@ -16,7 +16,7 @@ from causalcheck.engine.entities.case import Case, Probe
 from causalcheck.engine.entities.shared import Shared, layers_of
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import FeatureSet
-from causalcheck.engine.stats.verdicts import Judgement, Table
+from causalcheck.engine.stats.judgement import Judgement, Table
 
 if TYPE_CHECKING:
     from causalcheck.engine.entities.lab import EntityLab

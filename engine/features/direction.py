@@ -33,6 +33,8 @@ class Direction:
     _: KW_ONLY
     threshold: float = 0.0
     """The activation is zero unless it exceeds this, as in a JumpReLU."""
+    gated: bool = True
+    """If not, the activation is `h . read + bias` itself, of either sign."""
     name: str = "direction"
     OWN_NUMBERS: ClassVar[tuple[str, ...]] = ("read", "write", "bias", "threshold")
     """The fields that may vary by token, when the engine applies many features at once."""
@@ -60,7 +62,8 @@ class Direction:
         if not difference.any():
             raise CausalcheckError("The two sets have the same mean state. Give sets that differ.")
         unit = torch.nn.functional.normalize(difference, dim=0)
-        return Direction(layer, unit, unit, bias=-float(negative.mean(0) @ unit), name=name)
+        bias = -float(negative.mean(0) @ unit)
+        return Direction(layer, unit, unit, bias, gated=False, name=name)
 
     def __repr__(self) -> str:
         return f"<{self.name} at layer {self.layer}>"
@@ -79,7 +82,7 @@ class Direction:
         """[tokens, width] to [tokens], in fp32 whatever the model's dtype."""
         # A sum, not a matrix product, so that a token's value never depends on its batch.
         value = (hidden.float() * self.read).sum(-1) + self.bias
-        return value.relu() * (value > self.threshold)
+        return value.relu() * (value > self.threshold) if self.gated else value
 
     def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
         """What to add to `hidden` for a change of activation of `change`, one a token."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.stats.series import UNEDITED
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -118,7 +119,7 @@ def name_of(arm: Arm) -> str:
         else f"SetFeatures({len(e.features)} features)"
         for e in edits_of(arm)
     ]
-    return " + ".join(names) or "baseline"
+    return " + ".join(names) or UNEDITED
 
 
 def describe(arm: Arm) -> list[tuple[object, ...]]:

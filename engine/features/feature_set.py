@@ -82,6 +82,13 @@ class FeatureSet:
     def __sub__(self, other: "FeatureSet") -> Self:
         return self[~np.isin(self.keys, other.keys, assume_unique=True)]
 
+    def __and__(self, other: "FeatureSet") -> Self:
+        return self[np.isin(self.keys, other.keys, assume_unique=True)]
+
+    def top(self, count: int) -> Self:
+        """Those with the largest values."""
+        return self[(-self.values).argsort(kind="stable")[:count]]
+
     def scaled(self, factor: float) -> Self:
         return type(self)(self.keys, self.values * np.float32(factor))
 

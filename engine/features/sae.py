@@ -37,6 +37,7 @@ class Sae:
             )
         self.name = name
         self.layer = _layer_of(name, sae.cfg.metadata.hook_name, layer)
+        self.made_for: str | None = sae.cfg.metadata.model_name
         self._sae = sae
 
     @classmethod

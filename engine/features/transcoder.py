@@ -24,6 +24,8 @@ class Transcoder:
     b_enc: Tensor
     threshold: Tensor
     W_dec: Tensor
+    made_for: str | None = None
+    """The model that its files name."""
 
     def __post_init__(self) -> None:
         for name in ("W_enc", "b_enc", "threshold", "W_dec"):

@@ -95,7 +95,7 @@ def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
     assert match is not None
     threshold = weights.get("threshold", torch.zeros(()))
     encoder = weights["W_enc"].T, weights["b_enc"], threshold
-    return Transcoder(int(match[1]), site, *encoder, weights["W_dec"])
+    return Transcoder(int(match[1]), site, *encoder, weights["W_dec"], config.metadata.model_name)
 
 
 def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
@@ -136,7 +136,10 @@ def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
             "and TopK transcoders cannot be run."
         )
     site = _site(str(folder), *hooks)
-    return [Transcoder(layer, site, *weights) for layer, weights in parts.items()]
+    return [
+        Transcoder(layer, site, *weights, config.get("model_name"))
+        for layer, weights in parts.items()
+    ]
 
 
 def _site(name: str, reads: str, writes: str) -> "Site":

@@ -19,7 +19,7 @@ REMEDY = (
 
 
 def read_direction(path: str | Path, layer: int) -> Direction:
-    """A lone vector is a direction: its activation is the state's positive part along it."""
+    """A lone vector is a direction: its activation is the state's component along it."""
     path = Path(path)
     try:
         tensors = {name: tensor.float().squeeze() for name, tensor in _tensors(path).items()}
@@ -27,13 +27,14 @@ def read_direction(path: str | Path, layer: int) -> Direction:
         raise CausalcheckError(f"Cannot read {path}: {first_line(error)}. {REMEDY}") from error
     shapes = {name: list(tensor.shape) for name, tensor in tensors.items()}
     bias = tensors.pop("bias", torch.zeros(()))
-    if len(shapes) == 1 and tensors:
+    if is_lone := len(shapes) == len(tensors) == 1:
         [vector] = tensors.values()
         tensors = dict.fromkeys(["read", "write"], vector / vector.norm())
     is_pair = tensors.keys() == {"read", "write"} and tensors["read"].ndim == 1
     if not is_pair or bias.ndim:
         raise CausalcheckError(f"{path} holds {shapes}. {REMEDY}")
-    return Direction(layer, tensors["read"], tensors["write"], bias.item(), name=path.name)
+    read, write = tensors["read"], tensors["write"]
+    return Direction(layer, read, write, bias.item(), gated=not is_lone, name=path.name)
 
 
 def _tensors(path: Path) -> dict[str, Tensor]:

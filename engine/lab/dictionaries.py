@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import Direction
+from causalcheck.engine.features.origin import check_made_for, short_name
 from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.features.source import SaeSource
 from causalcheck.engine.lab.downloads import dictionary_source
 from causalcheck.engine.lab.trained import TrainedSaes
-from causalcheck.engine.store import Store
 from causalcheck.engine.study.published import FeatureId
 
 if TYPE_CHECKING:
@@ -37,12 +37,29 @@ class Dictionaries:
 
     def key(self, layer: int) -> str:
         source = dictionary_source(self._lab.study, layer)
-        return digest(layer, content_of(source, self._lab.store) if source else self.trained.key)
+        return digest(layer, self.content_of(source) if source else self.trained.key)
 
     def load(self, layer: int) -> Sae:
         """Never kept, so that one SAE is in memory at a time."""
         source = dictionary_source(self._lab.study, layer)
-        return Sae.read(source, layer) if source else self.trained.load(layer)
+        return self.read(source, layer) if source else self.trained.load(layer)
+
+    def read(self, source: SaeSource, layer: int | None) -> Sae:
+        sae = Sae.read(source, layer)
+        check_made_for(source.label, sae.made_for, self._lab.study.model.names)
+        return sae
+
+    def content_of(self, source: SaeSource) -> str:
+        """A folder is known by its files' contents, and a release by its name and revision."""
+        files = [path for path in source.local_files() if path.is_file()]
+        return digest(
+            [source.name, source.revision],
+            {path.name: self._lab.store.file_digest(path) for path in files},
+            # So that what was stored for one model never spares another its check.
+            list(map(short_name, self._lab.study.model.names)),
+            version("sae-lens"),
+            source_digest("features/*.py"),
+        )
 
     def features(self, ids: Iterable[FeatureId]) -> dict[FeatureId, Direction]:
         """Their vectors are stored, so an SAE is loaded only for features that are new."""
@@ -57,13 +74,3 @@ class Dictionaries:
     def _extract(self, layer: int, indices: dict[str, int]) -> list[dict[str, bytes]]:
         sae = self.load(layer)
         return [{key: sae.feature(index).to_bytes() for key, index in indices.items()}]
-
-
-def content_of(source: SaeSource, store: Store) -> str:
-    """A folder is known by its files' contents, and a release by its name and revision."""
-    return digest(
-        [source.name, source.revision],
-        {path.name: store.file_digest(path) for path in source.local_files() if path.is_file()},
-        version("sae-lens"),
-        source_digest("features/*.py"),
-    )

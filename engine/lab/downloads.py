@@ -10,28 +10,29 @@ from causalcheck.engine.hub import Download
 from causalcheck.engine.lab.plan import Plan
 from causalcheck.engine.lab.scoring import metric_downloads
 from causalcheck.engine.model.checkpoint import find_checkpoint, is_downloaded
-from causalcheck.engine.study.schema import ModelSection, Study
+from causalcheck.engine.study.schema import Study
 from causalcheck.engine.study.sources import data_downloads
 
 
 @dataclass(frozen=True)
 class ModelDownload:
-    model: ModelSection
+    name: str
+    revision: str | None
 
     @property
     def label(self) -> str:
-        return f"model {self.model.name}"
+        return f"model {self.name}"
 
     def is_downloaded(self) -> bool:
-        return is_downloaded(self.model.name, self.model.revision)
+        return is_downloaded(self.name, self.revision)
 
     def fetch(self) -> Path:
-        return find_checkpoint(self.model.name, self.model.revision)
+        return find_checkpoint(self.name, self.revision)
 
 
 def downloads(study: Study, plan: Plan, cache: Path) -> list[Download]:
     """The model comes first, since it is the likeliest to be gated."""
-    needed: list[Download] = [ModelDownload(study.model)]
+    needed: list[Download] = [ModelDownload(study.model.name, study.model.revision)]
     if plan.needs_entities and (named_set := study.transcoders) and named_set.source:
         needed.append(TranscoderSource(named_set.source, tuple(named_set.ids), named_set.path))
     if not plan.needs_feature:

@@ -14,10 +14,8 @@ from causalcheck.engine.data.table import read_prompts
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import Direction
-from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.features.vectors import read_direction
 from causalcheck.engine.lab.choice import Choice
-from causalcheck.engine.lab.dictionaries import content_of
 from causalcheck.engine.lab.downloads import feature_sae
 from causalcheck.engine.lab.selection import Selector
 from causalcheck.engine.study.schema import Feature
@@ -67,7 +65,8 @@ class FeatureSource:
     def _recipe(self, named: Feature) -> Recipe:
         lab, layer, index = self._lab, named.layer, named.index_in_sae
         if source := feature_sae(lab.study):
-            return content_of(source, lab.store), lambda: Sae.read(source, layer).feature(index)
+            saes = lab.dictionaries
+            return saes.content_of(source), lambda: saes.read(source, layer).feature(index)
         assert layer is not None
         if file := named.vectors:
             content = lab.store.file_digest(file) if file.is_file() else ""

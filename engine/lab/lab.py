@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from causalcheck.engine.data.copies import gist
 from causalcheck.engine.data.read import read_parallel
 from causalcheck.engine.data.split import split
 from causalcheck.engine.errors import CausalcheckError, suggest
@@ -159,6 +161,16 @@ class Lab:
             )
         return found
 
+    def typical_examples(self, setting: str) -> list[Example]:
+        """Its discovery rows or, if it has none, its own prompts without their references."""
+        if setting in self.study.tasks.own:
+            found = own_examples(self.study, setting)[0]
+        elif setting in self.study.settings:
+            found = examples(self.study, self.corpus, self._split[0], setting)
+        else:
+            found = []
+        return found or [replace(example, reference="") for example in self.examples(setting)]
+
     def outputs(self, sample: str | Sample, arm: Arm) -> list[Generation]:
         self._check_unseen(Sample.of(sample))
         return self.runner.outputs((Sample.of(sample).setting, arm, self.prompts(sample)))
@@ -189,8 +201,13 @@ class Lab:
         if named is None:
             self.check_held_out(sample)
         for file, texts in self.feature_source.contrast.items() if named and named.positive else ():
-            seen = set(texts)
-            if leaked := [e for e in self.examples(sample) if {e.prompt.strip(), e.source} & seen]:
+            wrapped = (((named and named.prompt) or "{text}").format(text=text) for text in texts)
+            seen = set(map(gist, [*texts, *wrapped]))
+            if leaked := [
+                example
+                for example in self.examples(sample)
+                if not seen.isdisjoint(map(gist, [example.prompt, example.source, *example.cells]))
+            ]:
                 raise CausalcheckError(
                     f"Row {leaked[0].id} of {sample.setting} would evaluate the feature, and is in "
                     f"{file} too, which makes it. Remove it from one of them."
@@ -208,11 +225,9 @@ class Lab:
         templates = templates_of(study, setting)
         if sample.template is not None:
             templates = [templates[sample.template]]
-        return examples(
-            study, self.corpus, self._evaluation_rows[: sample.limit], setting, templates
-        )
+        rows = self._split[1][: study.data.limit][: sample.limit]
+        return examples(study, self.corpus, rows, setting, templates)
 
     @cached_property
-    def _evaluation_rows(self) -> list[int]:
-        data = self.study.data
-        return split(self.corpus, data.discovery_rows, data.seed)[1][: data.limit]
+    def _split(self) -> tuple[list[int], list[int]]:
+        return split(self.corpus, self.study.data.discovery_rows, self.study.data.seed)

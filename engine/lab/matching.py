@@ -1,9 +1,8 @@
-"""The draws of a control: edits as large as the feature's, along other directions."""
+"""The states on which a control is matched, and the features that match."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,16 +12,6 @@ from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.lab.runner import Runner
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.study.examples import Example
-
-
-def random_directions(feature: Direction, draws: int, seed: int) -> list[Direction]:
-    """Each reads the feature's own activation, and writes it along a direction of equal norm."""
-    normal = torch.from_numpy(np.random.default_rng(seed).normal(size=(draws, len(feature.write))))
-    writes = torch.nn.functional.normalize(normal) * feature.write.norm()
-    return [
-        replace(feature, write=write, name=f"random direction {draw}")
-        for draw, write in enumerate(writes, start=1)
-    ]
 
 
 def edited_states(runner: Runner, examples: Sequence[Example], layer: int, at: At) -> Tensor:
@@ -38,17 +27,19 @@ def edited_states(runner: Runner, examples: Sequence[Example], layer: int, at: A
     rows = [Row(p if at == "last_prompt_token" else p + rest[:-1], 0) for p, rest in encoded]
     # Not the first token, whose state is far larger than any other.
     positions = [
-        range(1 if at == "all_positions" else len(prompt) - 1, len(row.prompt))
+        range(
+            min(1, len(prompt) - 1) if at == "all_positions" else len(prompt) - 1, len(row.prompt)
+        )
         for row, (prompt, _) in zip(rows, encoded, strict=True)
     ]
-    label = runner.label("Matching features")
+    label = runner.label("Reading states for a control")
     return torch.cat(model.read(rows, positions, [layer], progress=label)[layer])
 
 
 def matched_features(feature: Direction, sae: Sae, states: Tensor, draws: int) -> list[Direction]:
     """The other features that fire about as often, each rescaled to the same mean displacement."""
     firing = (sae.encode(states) > 0).float().mean(0)
-    distance = (firing - (feature.activation(states) > 0).float().mean()).abs()
+    distance = (firing - (feature.activation(states) != 0).float().mean()).abs()
     size, matched = _mean_displacement(feature, states), list[Direction]()
     for index in distance.argsort(stable=True).tolist():
         if len(matched) == draws:

@@ -26,6 +26,8 @@ MOST_KEPT = 256
 class Observation:
     series: Series
     oddities: Oddities | None
+    is_boolean: bool = False
+    """Whether a user's function gave nothing but True and False."""
 
 
 class Observer:
@@ -58,5 +60,6 @@ class Observer:
             return Observation(Series(*where, None, fired, scores), None)
         outputs = lab.outputs(sample, arm)
         texts, fired = [o.text for o in outputs], np.array([o.fired > 0 for o in outputs])
-        series = Series(*where, texts, fired, lab.statistics(sample, outputs, metric), metric.score)
-        return Observation(series, oddities(examples, outputs))
+        statistics = lab.statistics(sample, outputs, metric)
+        series = Series(*where, texts, fired, np.asarray(statistics, float), metric.score)
+        return Observation(series, oddities(examples, outputs), statistics.dtype == bool)

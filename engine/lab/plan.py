@@ -38,12 +38,12 @@ class Each:
             remedy = suggest(self.group, get_args(Group))
             raise CausalcheckError(f"Unknown group '{self.group}'. {remedy}")
 
-    def edits(self, lab: Lab, setting: str) -> dict[str, Edit]:
+    def edits(self, lab: Lab, setting: str, draws: int | None = None) -> dict[str, Edit]:
         """By the feature's label."""
         edit = self.condition(lab)
         if not isinstance(edit, Edit):
             raise CausalcheckError(f"The condition {self.condition.__name__} must give one edit.")
-        features = lab.groups.features(self.group, setting)
+        features = lab.groups.features(self.group, setting, draws)
         return {label: replace(edit, feature=feature) for label, feature in features.items()}
 
 

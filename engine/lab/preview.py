@@ -3,7 +3,7 @@
 from tabulate import tabulate
 
 from causalcheck.engine.data.pairs import read_pairs
-from causalcheck.engine.lab.downloads import ModelDownload, downloads
+from causalcheck.engine.lab.downloads import downloads
 from causalcheck.engine.lab.lab import Lab
 from causalcheck.engine.lab.plan import Condition, Each, Plan, Step
 from causalcheck.engine.lab.work import requests
@@ -17,7 +17,7 @@ def preview(lab: Lab, plan: Plan) -> str:
     study = lab.study
     needed = downloads(study, plan, lab.store.folder)
     absent = [download for download in needed if not download.is_downloaded()]
-    has_model = ModelDownload(study.model) not in absent
+    has_model = is_on_disk = needed[0] not in absent
     if plan.needs_feature:
         has_model &= _has_data(lab, study.claimed[0])
     has_feature = plan.needs_feature and has_model and lab.feature_source.is_stored()
@@ -31,7 +31,7 @@ def preview(lab: Lab, plan: Plan) -> str:
         for sample in sorted(conditions, key=lambda sample: order.index(sample.setting))
     ]
 
-    model = "must be downloaded" if ModelDownload(study.model) in absent else "on disk"
+    model = "on disk" if is_on_disk else "must be downloaded"
     if has_model:
         model += f"; {lab.runner.hardware.dtype_name} on {lab.runner.hardware.kind}"
     lines = [f"Model:     {study.model.name} ({model})"]
@@ -66,10 +66,12 @@ def _row(lab: Lab, step: Step, has_model: bool, has_feature: bool) -> list[str |
             return [*label, arms, *"????"]
         stored = 0
     else:
-        prompts, stored = (
-            len(set(lab.inputs(step.sample) if has_model else lab.prompts(step.sample))),
-            0,
+        distinct = (
+            lab.runner.keys(None, lab.inputs(step.sample))
+            if has_model
+            else lab.prompts(step.sample)
         )
+        prompts, stored = len(set(distinct)), 0
         if has_feature and all(lab.groups.is_stored(group, setting) for group in step.groups):
             wanted = requests(lab, Plan([step]))
             arms = len(wanted)

@@ -1,8 +1,9 @@
 """A study's model behind the result store: what is stored is never generated again."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from causalcheck.engine.model.checkpoint import checkpoint_files
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
 from causalcheck.engine.model.queue import Row
+from causalcheck.engine.model.tokenizer import Tokenizer
 from causalcheck.engine.progress import progress_bar
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Prompt
@@ -49,6 +51,7 @@ class Runner:
         label = f"outputs of {study.model.name}, {hardware.dtype_name}, {hardware.kind}"
         self.store = store.shelf(self.identity, label)
         self.generated_tokens = self.rechecked = self.changed_on_recheck = 0
+        self._token_digests: dict[Prompt, str] = {}
 
     @cached_property
     def model(self) -> Model:
@@ -64,7 +67,7 @@ class Runner:
     def missing(self, requests: Sequence[Request]) -> Work:
         work: dict[str, tuple[int, Prompt]] = {}
         for index, (_, arm, prompts) in enumerate(requests):
-            wanted = dict(zip(self._keys(arm, prompts), prompts, strict=True))
+            wanted = dict(zip(self.keys(arm, prompts), prompts, strict=True))
             lacking = self.store.lacking(wanted)
             work |= {key: (index, prompt) for key, prompt in wanted.items() if key in lacking}
         return work
@@ -80,7 +83,7 @@ class Runner:
         rows = {
             key: (index, prompt)
             for index, (_, arm, prompts) in enumerate(requests)
-            for key, prompt in zip(self._keys(arm, prompts), prompts, strict=True)
+            for key, prompt in zip(self.keys(arm, prompts), prompts, strict=True)
             if isinstance(prompt, str)
         }
         work = dict(list(rows.items())[:: max(1, len(rows) // count)][:count])
@@ -108,7 +111,7 @@ class Runner:
         return found
 
     def _stored(self, request: Request) -> list[bytes]:
-        keys = self._keys(*request[1:])
+        keys = self.keys(*request[1:])
         if len(stored := self.store.get(keys)) < len(set(keys)):
             self.generate([request])
             stored = self.store.get(keys)
@@ -167,14 +170,22 @@ class Runner:
                 yield dict(zip(part, map(encode, found), strict=True))
                 bar.update(len(part))
 
-    def _keys(self, arm: Arm, prompts: Sequence[Prompt]) -> list[str]:
-        decoding = self.study.decoding.model_dump()
+    def keys(self, arm: Arm, prompts: Sequence[Prompt]) -> list[str]:
         common = digest(
-            "generation", self.identity, describe(arm), decoding, self.study.prompts.chat
+            "generation", self.identity, describe(arm), self.study.decoding.model_dump()
         )
-        return [row_key(common, row) for row in _digests(tuple(prompts))]
+        for prompt in set(prompts) - self._token_digests.keys():
+            self._token_digests[prompt] = digest(self._tokens(prompt))
+        return [row_key(common, self._token_digests[prompt]) for prompt in prompts]
 
+    def _tokens(self, prompt: Prompt) -> object:
+        """All that the model is given, whatever a chat template has added."""
+        chat = self.study.prompts.chat
+        if isinstance(prompt, str):
+            return self._tokenizer.encode([prompt], chat)
+        return self._tokenizer.encode_continued([prompt[0]], [prompt[1]], chat, None)
 
-@lru_cache(maxsize=256)  # every arm has the same prompts
-def _digests(prompts: tuple[Prompt, ...]) -> list[str]:
-    return list(map(digest, prompts))
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """For keys, which a stored run needs without the model. The model checks the lengths."""
+        return Tokenizer(self.folder, context=sys.maxsize)

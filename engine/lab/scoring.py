@@ -20,10 +20,12 @@ from causalcheck.engine.metrics.entity_f1 import EntityF1
 from causalcheck.engine.metrics.fasttext import FastTextDownload, FastTextNonTranslation
 from causalcheck.engine.metrics.function import Function
 from causalcheck.engine.metrics.metric import Inputs, Metric
-from causalcheck.engine.metrics.non_translation import NonTranslation
+from causalcheck.engine.metrics.non_translation import NonTranslation, untranslated
 from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.metrics.rouge import RougeL
 from causalcheck.engine.stats.bootstrap import Array
+from causalcheck.engine.stats.effect import UNBOUNDED
+from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Example
 from causalcheck.engine.study.fields import Measure, Setting
@@ -58,6 +60,11 @@ class Scorer:
                 return _by_name(name)
         return self._comet
 
+    def unit(self, measure: Measure, setting: str) -> Unit:
+        if self._kind(measure, setting) == "non_translation":
+            return untranslated(Setting.parse(setting).target)
+        return self.metric(measure, setting).unit
+
     def smallest_effect(self, measure: Measure, setting: str) -> float:
         if task := self._study.tasks.own.get(setting):
             return task.margin
@@ -86,7 +93,7 @@ class Scorer:
 
     def _own_metric(self, task: OwnTask) -> Metric | Probability:
         if task.names_a_function:
-            return self._function(task.metric)
+            return self._function(task.metric, task.unit, task.bounds or UNBOUNDED)
         return _by_name(task.metric) if task.generates else Probability(task.metric)
 
     def _kind(self, measure: Measure, setting: str) -> str:
@@ -155,7 +162,7 @@ def _by_row(
 
 @lru_cache(maxsize=16)
 def _digest_of(examples: tuple[Example, ...]) -> str:
-    return texts_digest([text for example in examples for text in vars(example).values()])
+    return texts_digest([text for example in examples for text in example.content])
 
 
 def _by_name(name: str) -> Metric:

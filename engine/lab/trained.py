@@ -41,7 +41,7 @@ class TrainedSaes:
         )
         self._translating = [example.prompt for example in translating]
         self._others = [example.prompt for example in others]
-        self._translated = [example.prompt + example.reference for example in translating]
+        self._translated = [example.prompt + example.answer(False) for example in translating]
         self.states_key = digest(
             runner.identity,
             [self._translating, self._others, self._translated, study.prompts.chat],

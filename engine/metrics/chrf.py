@@ -5,6 +5,7 @@ import sacrebleu
 
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.stats.bootstrap import Array
+from causalcheck.engine.stats.units import FAILS, Unit
 from causalcheck.engine.study.examples import Example
 
 
@@ -12,6 +13,7 @@ class ChrF:
     """sacrebleu counts the n-grams. The score is computed here, for all resamples at once."""
 
     name = "chrf++"
+    unit = Unit("chrF++ points", (0, 100), at_lowest=FAILS, score_in=" chrF++")
     signature = f"sacrebleu {sacrebleu.__version__}, nc:6|nw:2|space:no|case:mixed|eff:yes"
 
     def __init__(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.metrics.words import SIGNATURE, words
 from causalcheck.engine.stats.bootstrap import Array
+from causalcheck.engine.stats.units import FAILS, Unit
 from causalcheck.engine.study.examples import Example
 
 
@@ -15,6 +16,7 @@ class EntityF1:
     """From 0 to 1. Names are compared by their words, and types are not compared."""
 
     name = "entity_f1"
+    unit = Unit("F1", (0, 1), at_lowest=FAILS)
     signature = f"micro, untyped, {SIGNATURE}"
 
     def inputs(self, output: str, example: Example) -> Inputs:

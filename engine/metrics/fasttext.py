@@ -5,6 +5,7 @@ from pathlib import Path
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.metrics.metric import Inputs, one_line
+from causalcheck.engine.metrics.non_translation import untranslated
 from causalcheck.engine.stats.bootstrap import Array, mean
 from causalcheck.engine.study.examples import Example
 
@@ -39,6 +40,7 @@ class FastTextNonTranslation:
     """In percent: outputs that are empty, in another language, or identified too weakly."""
 
     name = "non_translation"
+    unit = untranslated()
 
     def __init__(self, file: Path, sha256: str, confidence: float) -> None:
         import fasttext

@@ -6,15 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
+
 from causalcheck.engine.digest import file_digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.stats.effect import UNBOUNDED, Bounds
+from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.study.examples import Example
 
 
 class Function:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, unit: str | None = None, bounds: Bounds = UNBOUNDED) -> None:
         """`address` is `file.py:function` or `package.module:function`."""
         place, _, name = address.rpartition(":")
         try:
@@ -31,12 +35,14 @@ class Function:
         file = Path(names["__file__"])
         # With its brackets, the name can never be taken for that of a corpus metric.
         self.name, self.signature = f"{name}()", f"{file.name} {file_digest(file)[:12]}"
+        self.unit = Unit(unit or f"on {self.name}", bounds)
 
     def inputs(self, output: str, example: Example) -> Inputs:
         return output, example.reference
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
-        return [[self._score_of(*row), 1.0] for row in inputs]
+        """True and False stay as they are, since they show the metric's range."""
+        return [[self._score_of(*row), True] for row in inputs]
 
     def score(self, sums: Array) -> Array:
         return mean(sums)
@@ -48,4 +54,10 @@ class Function:
                 f"The metric {self.name} gave {value!r} for the output {output[:60]!r}. "
                 "Make it return a finite number for every output."
             )
-        return float(value)
+        low, high = self.unit.bounds
+        if (low is not None and value < low) or (high is not None and value > high):
+            raise CausalcheckError(
+                f"The metric {self.name} gave {value!r} for the output {output[:60]!r}, which is "
+                "outside the task's bounds. Correct the metric or the bounds."
+            )
+        return bool(value) if isinstance(value, bool | np.bool_) else float(value)

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from causalcheck.engine.stats.bootstrap import Array
+from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.study.examples import Example
 
 Inputs = tuple[str, ...]
@@ -10,6 +11,7 @@ Inputs = tuple[str, ...]
 
 class Metric(Protocol):
     name: str
+    unit: Unit
     signature: str
     """Everything besides the inputs that decides a score."""
 

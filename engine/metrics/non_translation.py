@@ -8,6 +8,7 @@ from lingua import Language, LanguageDetectorBuilder
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.metrics.metric import Inputs, one_line
 from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
 from causalcheck.engine.study.examples import Example
 
 LANGUAGES = {language.iso_code_639_1.name.lower(): language for language in Language.all()}
@@ -20,10 +21,18 @@ def lingua_languages(codes: Sequence[str]) -> list[Language]:
     return [LANGUAGES[code] for code in codes]
 
 
+def untranslated(target: str = "the target language") -> Unit:
+    """The unit of non-translation, given the target language's code."""
+    name = LANGUAGES[target].name.title() if target in LANGUAGES else target
+    ends = f"always answers in {name}", f"never answers in {name}"
+    return Unit(PERCENTAGE_POINTS, (0, 100), *ends, score_in="% not translated")
+
+
 class NonTranslation:
     """In percent. An output that is empty, or of no language, is a non-translation too."""
 
     name = "non_translation"
+    unit = untranslated()
 
     def __init__(self, candidates: Iterable[str]) -> None:
         """`candidates` are the languages that lingua may answer with."""

@@ -3,6 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
+
+ANSWERS = "never gives the answer", "always gives the answer"
+
 
 @dataclass(frozen=True)
 class Probability:
@@ -13,6 +17,12 @@ class Probability:
         if self.name == "probability":
             return "of the whole reference, in percent"
         return "of the reference, in nats a token"
+
+    @property
+    def unit(self) -> Unit:
+        if self.name == "probability":
+            return Unit(PERCENTAGE_POINTS, (0, 100), *ANSWERS, score_in="% likely")
+        return Unit("nats a token", (None, 0), at_highest=ANSWERS[1])
 
     def of(self, log_probability: float, tokens: int) -> float:
         if self.name == "probability":

@@ -5,6 +5,7 @@ from rapidfuzz.distance import LCSseq
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.metrics.words import SIGNATURE, words
 from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.stats.units import FAILS, Unit
 from causalcheck.engine.study.examples import Example
 
 
@@ -12,6 +13,7 @@ class RougeL:
     """The mean F-measure of the longest common subsequence of words, from 0 to 1."""
 
     name = "rouge_l"
+    unit = Unit("ROUGE-L", (0, 1), at_lowest=FAILS)
     signature = f"F-measure, no stemming, {SIGNATURE}"
 
     def inputs(self, output: str, example: Example) -> Inputs:

@@ -11,6 +11,7 @@ from causalcheck.engine.hub import cached_file, hub_errors
 
 ARCHITECTURES = ("llama", "gemma2", "gemma3", "gemma3_text", "qwen3")
 FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt"]
+ADAPTER = "adapter_config.json"
 
 
 def find_checkpoint(name: str | Path, revision: str | None = None, download: bool = True) -> Path:
@@ -22,7 +23,9 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
                 folder = _snapshot(str(name), revision, FILES, download)
         else:
             # The configuration comes first, so that a refusal costs no download of weights.
-            _check_architecture(name, _snapshot(str(name), revision, ["config.json"], download))
+            _check_architecture(
+                name, _snapshot(str(name), revision, ["config.json", ADAPTER], download)
+            )
             folder = _snapshot(str(name), revision, FILES, download)
     _check_architecture(name, folder)
     return folder
@@ -54,6 +57,12 @@ def _snapshot(name: str, revision: str | None, patterns: list[str], download: bo
 
 
 def _check_architecture(name: str | Path, folder: Path) -> None:
+    if adapters := sorted([*folder.glob(ADAPTER), *folder.glob("adapter_model.*")]):
+        raise CausalcheckError(
+            f"The model '{name}' holds a LoRA or other PEFT adapter ({adapters[0].name}), which "
+            "the engine cannot apply. Merge it into the weights with PEFT's merge_and_unload(), "
+            "or name a folder that holds the base model alone."
+        )
     try:
         config = json.loads((folder / "config.json").read_bytes())
     except (OSError, ValueError) as error:

@@ -1,6 +1,10 @@
 """Text to tokens and back, within the model's context."""
 
+import json
+import re
 from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +12,8 @@ from causalcheck.engine.errors import CausalcheckError, first_line
 
 Tokens = tuple[int, ...]
 MOST_CHARACTERS = 1_000_000
+TEMPLATE_DATE = datetime(2024, 7, 26)
+"""What a chat template prints as today, so that a prompt is the same on every day."""
 
 
 class Tokenizer:
@@ -28,7 +34,7 @@ class Tokenizer:
         """Each prompt's tokens, checked to leave room for `new_tokens`."""
         if isinstance(prompts, str):
             raise CausalcheckError("Give a list of prompts, not one string.")
-        encoded = [self._prompt_tokens(prompt, chat) for prompt in prompts]
+        encoded = [self._tokens(*self._rendered(prompt, chat)) for prompt in prompts]
         for prompt, tokens in zip(prompts, encoded, strict=True):
             self._check_fits(prompt, tokens, new_tokens)
         return encoded
@@ -46,11 +52,8 @@ class Tokenizer:
         for prompt, tokens, text in zip(
             prompts, self.encode(prompts, chat), continuations, strict=True
         ):
-            joined = self._prompt_tokens(prompt, chat, text)
-            # If a token spans the join, the model can only go on from the prompt's own tokens.
-            in_context = joined[: len(tokens)] == tokens
-            rest = (joined[len(tokens) :] if in_context else self._tokens(text, False))[:most]
-            if not rest:
+            tokens, rest = self._parted(tokens, prompt, text, chat)
+            if not (rest := rest[:most]):
                 raise CausalcheckError(f"The continuation of {prompt[:40]!r} is empty. Give text.")
             self._check_fits(prompt, tokens, len(rest))
             pairs.append((tokens, rest))
@@ -59,12 +62,7 @@ class Tokenizer:
     def locate(self, prompt: str, continuation: str, chat: bool) -> tuple[Tokens, list[range]]:
         """The tokens of both, and the characters of each, counted from the prompt's start."""
         text, special = self._rendered(prompt, chat)
-        encoded = self._tokenizer(
-            text + continuation,
-            add_special_tokens=special,
-            return_offsets_mapping=True,
-            verbose=False,
-        )
+        encoded = self._with_offsets(text + continuation, special)
         self._check_fits(prompt, encoded.input_ids, 0)
         # A chat template may trim the message.
         start = text.rindex(prompt.strip()) - prompt.index(prompt.strip())
@@ -81,9 +79,30 @@ class Tokenizer:
             self._tokenizer.backend_tokenizer.decode_batch(tokens, skip_special_tokens=True)
         )
 
-    def _prompt_tokens(self, prompt: str, chat: bool, continuation: str = "") -> Tokens:
+    def _parted(
+        self, tokens: Tokens, prompt: str, continuation: str, chat: bool
+    ) -> tuple[Tokens, Tokens]:
+        """The prompt's tokens and the continuation's. `tokens` are those of the prompt alone."""
         text, special = self._rendered(prompt, chat)
-        return self._tokens(text + continuation, special)
+        joined = self._tokens(text + continuation, special)
+        if joined[: len(tokens)] == tokens:
+            return tokens, joined[len(tokens) :]
+        # Most tokenizers keep white space with the word after it, and a model expects it there.
+        ends = [end for _, end in self._with_offsets(text + continuation, special).offset_mapping]
+        cut = next((place for place, end in enumerate(ends) if end > len(text)), len(ends))
+        if cut and text[-1].isspace() and not text[ends[cut - 1] :].strip():
+            return joined[:cut], joined[cut:]
+        # Any other token across the join would change the prompt, so the two stay apart. Some
+        # tokenizers put a space before a text of its own, but none does after a line break.
+        line_break, after = (self._tokens(each, False) for each in ("\n", f"\n{continuation}"))
+        if after[: len(line_break)] == line_break:
+            return tokens, after[len(line_break) :]
+        return tokens, self._tokens(continuation, False)
+
+    def _with_offsets(self, text: str, special: bool) -> Any:
+        return self._tokenizer(
+            text, add_special_tokens=special, return_offsets_mapping=True, verbose=False
+        )
 
     def _rendered(self, prompt: str, chat: bool) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
@@ -96,7 +115,10 @@ class Tokenizer:
             if not self._tokenizer.chat_template:
                 raise CausalcheckError("The model has no chat template. Use raw prompts.")
             prompt = self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+                [{"role": "user", "content": prompt}],
+                add_generation_prompt=True,
+                tokenize=False,
+                chat_template=_dated(self._tokenizer.get_chat_template()),
             )
         holds_bos = self.bos is not None and prompt.startswith(self._tokenizer.bos_token)
         return prompt, not (chat or holds_bos)
@@ -113,3 +135,13 @@ class Tokenizer:
                 f"{new_tokens} new ones it passes the model's context of {self._context}. "
                 "Shorten the prompt, or ask for fewer new tokens."
             )
+
+
+@cache
+def _dated(template: str) -> str:
+    """A chat template with TEMPLATE_DATE wherever it asks for the time."""
+    return re.sub(
+        r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""",
+        lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])),
+        template,
+    )

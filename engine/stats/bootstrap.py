@@ -1,54 +1,30 @@
 """Paired bootstraps: the studentized one, and the percentile one that papers use."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import NormalDist
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.stats.allowance import Array as Array
+from causalcheck.engine.stats.allowance import (
+    checked_bounds,
+    effective_count,
+    span_of,
+    unseen_cluster,
+)
+from causalcheck.engine.stats.effect import Alternative, Effect, tail_of, z_of
 
-Alternative = Literal["greater", "less", "two-sided"]
-Array = NDArray[np.float64]
 Statistic = Callable[[Array], Array]
 """A corpus metric: from sums of sufficient statistics, [..., statistics], to scores, [...]."""
 
 MOST_RESAMPLES = 1_000_000
 BLOCK_CELLS = 2**24
-POWER = 0.8
-
-
-@dataclass(frozen=True)
-class Effect:
-    """Treated less baseline."""
-
-    estimate: float
-    ci: tuple[float, float]
-    """The 95% interval."""
-    ci90: tuple[float, float]
-    """The 90% interval, whose ends are the one-sided 95% bounds."""
-    p: float
-    se: float
-    alternative: Alternative
-    baseline: float
-    treated: float
-    n: int
-    clusters: int
-
-    @property
-    def sign(self) -> int:
-        """The claimed direction: +1 or -1, and that of the estimate if either will do."""
-        if self.alternative == "two-sided":
-            return 1 if self.estimate >= 0 else -1
-        return 1 if self.alternative == "greater" else -1
-
-    def smallest_detectable(self, level: float = 0.05) -> float:
-        """The true effect that a test at `level` on such a sample finds four times in five."""
-        tail = level / 2 if self.alternative == "two-sided" else level
-        return (NormalDist().inv_cdf(1 - tail) + NormalDist().inv_cdf(POWER)) * self.se
+LEAST_SPREAD = 0.25
 
 
 def paired_bootstrap(
@@ -59,13 +35,16 @@ def paired_bootstrap(
     resamples: int = 10_000,
     seed: int = 42,
     statistic: Statistic | None = None,
+    bounds: Sequence[float | None] | None = None,
 ) -> Effect:
     """Compares two arms on the same rows. Rows with one label in `clusters` are drawn together.
 
-    Each row has one score or, with `statistic`, a vector of sufficient statistics.
+    Each row has one score or, with `statistic`, a vector of sufficient statistics. `bounds` are
+    the lowest and the highest score that the metric can give.
     """
     before, after, statistic = _checked(baseline, treated, statistic, alternative, resamples)
-    n = len(before)
+    n, bounds = len(before), checked_bounds(bounds)
+    span = span_of(statistic(np.vstack((before, after))), bounds)
     sizes, before, after = _by_cluster(clusters, np.ones(n), before, after)
     count = len(sizes)
     scores = float(statistic(before.sum(0))), float(statistic(after.sum(0)))
@@ -81,20 +60,58 @@ def paired_bootstrap(
     resampled_before, resampled_after = np.split(sums[5:].T, 2, axis=1)
     errors = statistic(resampled_after) - statistic(resampled_before) - estimate
     spread = uu - 2 * (u / m) * um + (u / m) ** 2 * mm
-    # A resample of nothing but ties has no spread of its own, and borrows the sample's.
+    # A resample of nothing but ties has no spread of its own, and borrows the sample's. One of
+    # near ties has so little that it would put a bound anywhere.
     resampled_se = np.where(spread > 1e-9 * uu, np.sqrt(np.abs(spread)) * n / m, se)
+    resampled_se = resampled_se.clip(min=LEAST_SPREAD * se)
     pivots = errors * np.divide(se, resampled_se, out=np.zeros(resamples), where=resampled_se > 0)
+    pivots.sort()
 
     se *= (count / (count - 1)) ** 0.5 if count > 1 else 0
-    changed = int(np.any(before != after, axis=1).sum())
-    greater, less = (_tail(side * pivots, side * estimate, se, changed) for side in (1, -1))
-    p = _p_of(alternative, greater, less)
-    ordered = np.sort(pivots)
+    changed = int(np.sum(statistic(before) != statistic(after)))
+    unseen = unseen_cluster(estimate, influence, sizes, changed, span)
+    rise = _OneSided(estimate, pivots, se, unseen[0], changed)
+    fall = _OneSided(-estimate, -pivots[::-1], se, unseen[1], changed)
+    most = math.inf if None in bounds else span
     ci, ci90 = (
-        (estimate - _reach(ordered, se, level), estimate + _reach(-ordered[::-1], se, level))
-        for level in (0.975, 0.95)
+        (max(-most, rise.at_least(tail)), min(most, -fall.at_least(tail))) for tail in (0.025, 0.05)
     )
-    return Effect(estimate, ci, ci90, p, se, alternative, *scores, n, count)
+    return Effect(
+        *(estimate, ci, ci90, _p_of(alternative, rise.p, fall.p), se, alternative),
+        *(*scores, n, count),
+        effective_clusters=effective_count(sizes),
+        unseen=unseen,
+        bounds=bounds,
+    )
+
+
+@dataclass(frozen=True)
+class _OneSided:
+    """The test that a change is above zero, and the lower bound that always agrees with it.
+
+    Among many ties a few changed rows can look skewed by chance, and the bootstrap then trusts the
+    short side too far. So neither is ever bolder than the normal approximation.
+    """
+
+    estimate: float
+    sorted_pivots: Array
+    se: float
+    unseen: float
+    changed_clusters: int
+
+    @property
+    def p(self) -> float:
+        count = len(self.sorted_pivots)
+        as_far = count - int(self.sorted_pivots.searchsorted(self.estimate))
+        all_one_way_by_chance = 0.5**self.changed_clusters
+        others = tail_of(self.estimate, self.se, self.unseen), all_one_way_by_chance
+        return max((1 + as_far) / (1 + count), *others)
+
+    def at_least(self, tail: float) -> float:
+        place = max(1, math.ceil(round(tail * (1 + len(self.sorted_pivots)), 9)) - 1)
+        resampled = float(self.sorted_pivots[-place])
+        bound = self.estimate - max(resampled, z_of(tail) * self.se, -math.log(tail) * self.unseen)
+        return bound if self.p < tail else min(bound, 0.0)
 
 
 def percentile_p(
@@ -118,22 +135,6 @@ def percentile_p(
 def _p_of(alternative: Alternative, greater: float, less: float) -> float:
     two_sided = min(1.0, 2 * min(greater, less))
     return {"greater": greater, "less": less, "two-sided": two_sided}[alternative]
-
-
-# Among many ties a few changed rows can look skewed by chance, and the bootstrap then trusts the
-# short side too far. So neither p nor a bound may be bolder than the normal approximation.
-
-
-def _tail(pivots: Array, estimate: float, se: float, changed_clusters: int) -> float:
-    resampled = float(1 + np.sum(pivots >= estimate)) / (1 + len(pivots))
-    normal = NormalDist().cdf(-estimate / se) if se > 0 else 0.0
-    all_one_way_by_chance = 0.5**changed_clusters
-    return max(resampled, normal, all_one_way_by_chance)
-
-
-def _reach(ordered: Array, se: float, level: float) -> float:
-    quantile = np.interp(level * (len(ordered) - 1), np.arange(len(ordered)), ordered)
-    return max(float(quantile), NormalDist().inv_cdf(level) * se)
 
 
 def mean(sums: Array) -> Array:

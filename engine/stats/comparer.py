@@ -3,19 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from causalcheck.engine.digest import digest
-from causalcheck.engine.stats.bootstrap import (
-    Alternative,
-    Array,
-    Effect,
-    paired_bootstrap,
-    percentile_p,
-)
+from causalcheck.engine.stats.bootstrap import Array, paired_bootstrap, percentile_p
 from causalcheck.engine.stats.control import against_draws
+from causalcheck.engine.stats.effect import Alternative, Effect
 from causalcheck.engine.stats.finding import Evidence, Finding, SecondTest
-from causalcheck.engine.stats.series import Series
+from causalcheck.engine.stats.series import UNEDITED, Series, mean_of
+from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.stats.verdicts import judge
 from causalcheck.engine.study.schema import Statistics
 
@@ -26,17 +20,13 @@ class Comparer:
     alternative: Alternative
     smallest_effect: float
     signature: str
-    by_percentile: bool = False
+    unit: Unit
 
     def compare(self, name: str, baseline: Series, treated: Series) -> Finding:
-        before, after, rules = baseline.statistics, treated.statistics, self.rules
-        effect, second_test = self._bootstrap(before, treated), None
-        if self.by_percentile:
-            how = self.alternative, rules.percentile_resamples, rules.seed, treated.score
-            p = percentile_p(before, after, treated.rows.ids, *how)
-            second_test = SecondTest(effect.p, (p < rules.level) != (effect.p < rules.level))
-            effect = replace(effect, p=p)
-        judgement = judge(effect, self.smallest_effect, rules.level, bool(treated.fired.any()))
+        effect, level = self._bootstrap(baseline.statistics, treated), self.rules.level
+        if baseline.arm == UNEDITED:
+            effect = replace(effect, at_limit=self.unit.at_limit(effect, self.smallest_effect))
+        judgement = judge(effect, self.smallest_effect, level, bool(treated.fired.any()))
         return Finding(
             **vars(effect),
             name=name,
@@ -45,31 +35,46 @@ class Comparer:
             verdict=judgement.verdict,
             reason=judgement.reason,
             small=judgement.small,
+            odds=judgement.odds,
             smallest_effect=self.smallest_effect,
-            detectable_effect=effect.smallest_detectable(rules.level),
+            detectable_effect=effect.smallest_detectable(level),
             fired_rows=int(treated.fired.sum()),
             changed_rows=int(treated.differs_from(baseline).sum()),
             setting=treated.setting,
-            studentized=second_test,
+            percentile=self._papers_test(baseline, treated, effect),
             evidence=self._evidence(name, baseline.id, treated.id, {}),
         )
 
     def rank(
-        self, name: str, own: Finding, treated: Series, draws: Mapping[str, Series]
+        self,
+        name: str,
+        own: Finding,
+        treated: Series,
+        draws: Mapping[str, Series],
+        picked_from: int = 1,
     ) -> Finding:
         """Sets `own` among a control's draws. The estimate is its lead over their mean."""
         assert own.evidence is not None
-        drawn = [draw.statistics for draw in draws.values()]
-        changes = [float(treated.score(each.sum(0))) - own.baseline for each in drawn]
-        lead = self._bootstrap(np.mean(drawn, axis=0), treated)
-        ranked = against_draws(own, lead, dict(zip(draws, changes, strict=True)), self.rules.level)
+        changes = {label: draw.total - own.baseline for label, draw in draws.items()}
+        lead = self._bootstrap(mean_of(draws.values()), treated)
+        ranked = against_draws(own, lead, changes, self.rules.level, picked_from)
         ids = {label: draw.id for label, draw in draws.items()}
         evidence = self._evidence(name, own.evidence.baseline, treated.id, ids)
         return replace(ranked, name=name, evidence=evidence)
 
     def _bootstrap(self, before: Array, treated: Series) -> Effect:
         how = self.alternative, self.rules.resamples, self.rules.seed, treated.score
-        return paired_bootstrap(before, treated.statistics, treated.rows.clusters, *how)
+        after, clusters = treated.statistics, treated.rows.clusters
+        effect = paired_bootstrap(before, after, clusters, *how, self.unit.bounds)
+        return replace(effect, unit=self.unit.name)
+
+    def _papers_test(self, baseline: Series, treated: Series, ours: Effect) -> SecondTest | None:
+        rules = self.rules
+        if rules.test != "percentile":
+            return None
+        how = self.alternative, rules.percentile_resamples, rules.seed, treated.score
+        p = percentile_p(baseline.statistics, treated.statistics, treated.rows.ids, *how)
+        return SecondTest(p, (p < rules.level) != (ours.p < rules.level))
 
     def _evidence(self, name: str, baseline: str, treated: str, draws: dict[str, str]) -> Evidence:
         id_ = digest(name, baseline, treated, draws, self.alternative)[:12]

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from causalcheck.engine.stats.bootstrap import Effect
+from causalcheck.engine.stats.effect import Effect
+from causalcheck.engine.stats.judgement import Conclusion, Judgement, Odds, Verdict
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.verdicts import FEWEST_CLUSTERS, Conclusion, Judgement, Verdict
 
-Agreement = Literal["consistent", "smaller", "larger", "opposite"]
+Agreement = Literal[
+    "consistent", "smaller", "larger", "absent", "opposite", "cannot tell", "not comparable"
+]
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,13 @@ class Published:
     baseline: float | None
     significant: bool | None
     measured_is: Agreement
+    on_rows: int | None = None
+    """Where several claims measure the edit, the one with the most rows speaks for all."""
 
 
 @dataclass(frozen=True)
 class SecondTest:
-    """The studentized test, where the study decides by its paper's."""
+    """A test that stands beside the one that decides."""
 
     p: float
     disagrees: bool
@@ -60,6 +64,8 @@ class Control:
     feature_change: float
     draw_changes: dict[str, float]
     as_extreme: int
+    picked_from: int = 1
+    """Of how many candidates the feature was picked as the best."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +98,12 @@ class Finding(Effect):
     setting: str | None = None
     decides: bool = True
     """False if the claim weighs it together with others."""
+    odds: Odds | None = None
     published: Published | None = None
+    percentile: SecondTest | None = None
+    """The paper's test, if the study asks for it."""
     studentized: SecondTest | None = None
+    """Only in schema 1, where the paper's test could decide."""
     control: Control | None = None
     evidence: Evidence | None = None
     judged_by: Conclusion | None = None
@@ -101,12 +111,16 @@ class Finding(Effect):
 
     @property
     def is_testable(self) -> bool:
-        return self.fired_rows > 0 and self.clusters >= FEWEST_CLUSTERS
+        return self.fired_rows > 0 and self.has_interval
 
     @property
-    def pooled_p(self) -> float:
-        """What it counts for among other effects: nothing, if it could not be tested."""
-        return self.p if self.is_testable else 1.0
+    def p_holds(self) -> float:
+        """What it counts for among other effects: nothing, if it is untestable or negligible."""
+        return self.odds.p_holds if self.odds else 1.0
+
+    @property
+    def p_fails(self) -> float:
+        return self.odds.p_fails if self.odds else 1.0
 
     @property
     def judgement(self) -> Judgement:
@@ -124,21 +138,25 @@ class Finding(Effect):
             verdict=judgement.verdict,
             reason=judgement.reason,
             small=judgement.small,
+            odds=judgement.odds,
             judged_by=judgement.conclusion,
         )
 
 
 @rule
 def verdict_on(finding: Finding) -> Judgement:
-    return Judgement(finding.verdict, finding.reason, finding.small)
+    return Judgement(finding.verdict, finding.reason, finding.small, odds=finding.odds)
 
 
-def compare(effect: Effect, published: float) -> Agreement:
+def compare(finding: Finding, published: float) -> Agreement:
     """The published change is an estimate too, so the interval is widened for its error."""
-    low, high = (effect.estimate + 2**0.5 * (end - effect.estimate) for end in effect.ci)
+    if not finding.is_testable:
+        return "not comparable"
+    estimate = finding.estimate
+    low, high = (estimate + 2**0.5 * (end - estimate) for end in finding.ci)
+    same_sign = estimate * published > 0
     if low <= published <= high:
-        return "consistent"
-    if all(end * published < 0 for end in effect.ci):
-        return "opposite"
-    beyond = effect.estimate * published >= 0 and abs(effect.estimate) > abs(published)
-    return "larger" if beyond else "smaller"
+        return "consistent" if finding.excludes_zero and same_sign else "cannot tell"
+    if same_sign or published == 0:
+        return "larger" if abs(estimate) > abs(published) else "smaller"
+    return "opposite" if finding.excludes_zero else "absent"

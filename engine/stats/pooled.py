@@ -1,15 +1,14 @@
 """Verdicts on many effects at once. Each corrects within itself."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
+from dataclasses import replace
 
 from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.verdicts import Judgement, Table, decimals
-
-SMALLEST_P = 1e-6
-"""Further out, the normal approximation says nothing."""
+from causalcheck.engine.stats.units import figure, in_unit
+from causalcheck.engine.stats.verdicts import limit_of
 
 
 @rule
@@ -20,24 +19,32 @@ def judge_at_least(
     count = len(findings)
     needed = min(at_least or count, count)
     if count == 1:
-        return Judgement(findings[0].verdict, f"{findings[0].name}: {findings[0].reason}")
-    significant = sum(finding.verdict == "supported" for finding in findings)
-    tally = f"The effect is significant in {significant} of {count} {of}, uncorrected"
-    if small := sum(finding.verdict == "supported" and finding.small for finding in findings):
-        tally += f", but under the smallest effect of interest in {small} of them"
+        return findings[0].judgement.because(f"{findings[0].name}: {findings[0].reason}")
+    if not any(finding.odds for finding in findings):
+        return findings[0].judgement
+    holding = [finding for finding in findings if finding.verdict == "supported"]
+    tally = f"Before correction, the effect holds in {len(holding)} of {count} {of}"
+    if small := sum(finding.small for finding in holding):
+        tally += f", and is estimated under the smallest effect of interest in {small} of them"
     published = [f.published.significant for f in findings if f.published]
     if len(published) == count and None not in published:
         tally += f" (published as significant: {published.count(True)})"
-    if not any(finding.is_testable for finding in findings):
-        return findings[0].judgement
-    return _partial_conjunctions(
-        [finding.pooled_p for finding in findings],
-        [_p_of_falling_short(finding) for finding in findings],
+    found = _at_least(
+        [finding.p_holds for finding in findings],
+        [finding.p_fails for finding in findings],
         needed,
         level,
-        f"{tally}.",
         claim=f"it holds in {'all' if needed == count else f'at least {needed}'}",
     )
+    notes: list[str | None] = []
+    if found.verdict == "refuted":
+        worst = min(findings, key=lambda finding: finding.p_fails)
+        limit = limit_of(worst, worst.smallest_effect, level)
+        notes += [f"It fails most clearly for {_label(worst, findings)}: {limit}."]
+        notes += [worst.at_limit and f"{worst.at_limit}."]
+    if untested := [finding for finding in findings if not finding.odds]:
+        notes += [f"It cannot be tested for {_label(untested[0], findings)}.", untested[0].reason]
+    return found.because(f"{tally}.", found.reason, *notes)
 
 
 @rule
@@ -50,46 +57,46 @@ def judge_survival(series: Sequence[Sequence[Finding]], level: float) -> Judgeme
     judgement = judge_at_least([variant for _, variant in pairs], None, level, of="variants")
     same = sum(own.verdict == variant.verdict for own, variant in pairs)
     kept = f"The verdict is the same as without the variation in {same} of {len(pairs)}."
-    return Judgement(judgement.verdict, f"{judgement.reason} {kept}")
+    return judgement.because(judgement.reason, kept)
 
 
 @rule
 def judge_plateau(findings: Sequence[Finding], level: float) -> Judgement:
     """Judges the claim that none of the effects is a gain of the smallest effect of interest."""
-    largest = max(findings, key=lambda finding: finding.ci90[1])
-    margin, d = largest.smallest_effect, decimals(largest.smallest_effect)
-    if untestable := [finding for finding in findings if not finding.is_testable]:
-        return untestable[0].judgement
-    bound = f"The largest one-sided 95% bound is {largest.ci90[1]:+.{d}f} ({largest.name})"
-    if largest.ci90[1] < margin:
-        return Judgement("supported", f"{bound}, which rules out a further gain of {margin:g}.")
-    for finding in findings:
-        beyond = _tail(finding.estimate - margin, finding.se) * len(findings)
-        if finding.ci90[0] > margin and beyond < level:
-            return Judgement("refuted", f"There is a gain of over {margin:g} ({finding.name}).")
-    return Judgement("inconclusive", f"{bound}, which leaves a further gain of {margin:g} open.")
+    gains = [f.p_beyond(f.sign * f.smallest_effect, f.sign) if f.odds else 1.0 for f in findings]
+    weakest = max(findings, key=lambda finding: (not finding.odds, finding.p_fails))
+    found = decide(weakest.p_fails, partial_conjunction(gains, 1), level)
+    margin = in_unit(weakest.smallest_effect, weakest)
+    if found.verdict == "refuted":
+        gaining = findings[gains.index(min(gains))]
+        return found.because(f"There is a gain of over {margin} ({gaining.name}).")
+    if not weakest.odds:
+        return weakest.judgement
+    state = "ruled out" if found.verdict == "supported" else "not ruled out"
+    limit = limit_of(weakest, weakest.smallest_effect, level)
+    return found.because(f"A further gain of {margin} is {state}. For {weakest.name}, {limit}.")
 
 
 @rule
 def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: float) -> Judgement:
     """Judges the claim that two metrics move the same way in most settings.
 
-    Each setting has a two-sided finding on each. It counts only as far as both are significant.
+    Each setting has a two-sided finding on each. It counts only as far as both effects hold.
     """
     pairs = list(zip(first, second, strict=True))
     alike = [a.estimate * b.estimate > 0 for a, b in pairs]
-    both = [max(a.pooled_p, b.p) for a, b in pairs]
+    both = [max(a.p_holds, b.p_holds) for a, b in pairs]
     tally = f"The signs agree in {sum(alike)} of {len(pairs)} settings"
     published = [(a.published, b.published) for a, b in pairs if a.published and b.published]
     if len(published) == len(pairs):
         tally += f" (published: {sum(a.change * b.change >= 0 for a, b in published)})"
-    judgement = _partial_conjunctions(
+    clear = sum(p < level for p in both)
+    found = _at_least(
         [p if agrees else 1.0 for p, agrees in zip(both, alike, strict=True)],
         [1.0 if agrees else p for p, agrees in zip(both, alike, strict=True)],
         len(pairs) // 2 + 1,
         level,
-        f"{tally}.",
-        claim="both metrics truly move the same way in most",
+        claim="both metrics move the same way in most",
     )
     rows = [
         [str(a.setting), _change(a), _change(b), "agree" if agrees else "differ"]
@@ -98,44 +105,32 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     table = Table(
         "Changes by metric", ["setting", first[0].metric, second[0].metric, "signs"], rows
     )
-    return Judgement(judgement.verdict, judgement.reason, tables=(table,))
+    counted = f"Both changes are significant and may matter in {clear}."
+    return found.because(f"{tally}.", counted, found.reason, tables=[table])
 
 
-def _partial_conjunctions(
-    holds: Sequence[float],
-    fails: Sequence[float],
-    needed: int,
-    level: float,
-    tally: str,
-    claim: str,
+def _at_least(
+    holds: Sequence[float], fails: Sequence[float], needed: int, level: float, claim: str
 ) -> Judgement:
-    p = partial_conjunction(holds, needed)
-    if p < level:
-        return Judgement("supported", f"{tally} After correction, {claim} (p = {p:.2g}).")
     too_many = len(holds) - needed + 1
-    if (against := partial_conjunction(fails, too_many)) < level:
-        return Judgement(
-            "refuted",
-            f"{tally} It is ruled out in at least {too_many} (p = {against:.2g} after "
-            f"correction), so it is not true that {claim}.",
-        )
-    return Judgement(
-        "inconclusive",
-        f"{tally} After correction, that neither shows that {claim} (p = {p:.2g}) nor rules it "
-        "out.",
-    )
+    p, against = partial_conjunction(holds, needed), partial_conjunction(fails, too_many)
+    found = decide(p, against, level)
+    reasons = {
+        "supported": f"After correction, {claim} (p = {p:.2g}).",
+        "refuted": f"After correction, that is ruled out in at least {too_many} "
+        f"(p = {against:.2g}), so it is not true that {claim}.",
+        "inconclusive": f"After correction, it is neither shown (p = {p:.2g}) nor ruled out that "
+        f"{claim}.",
+    }
+    return replace(found, reason=reasons[found.verdict])
 
 
-def _p_of_falling_short(finding: Finding) -> float:
-    """That a refuted effect is under the smallest of interest, as a p-value to correct."""
-    if finding.verdict != "refuted":
-        return 1.0
-    return _tail(finding.smallest_effect - finding.sign * finding.estimate, finding.se)
-
-
-def _tail(distance: float, se: float) -> float:
-    return max(SMALLEST_P, NormalDist().cdf(-distance / se) if se > 0 else 0.0)
+def _label(finding: Finding, among: Sequence[Finding]) -> str:
+    """By whatever tells it from the others."""
+    name = finding.name if len({each.name for each in among}) > 1 else None
+    setting = finding.setting if len({each.setting for each in among}) > 1 else None
+    return " in ".join(filter(None, [name, setting])) or finding.name
 
 
 def _change(finding: Finding) -> str:
-    return f"{finding.estimate:+.{decimals(finding.smallest_effect)}f}"
+    return figure(finding.estimate, finding.smallest_effect)

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 if TYPE_CHECKING:
-    from causalcheck.engine.stats.verdicts import Judgement
+    from causalcheck.engine.stats.judgement import Judgement
 
 P = ParamSpec("P")
 

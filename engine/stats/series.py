@@ -1,7 +1,7 @@
 """The per-example evidence behind an effect."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from causalcheck.engine.digest import digest, texts_digest
 from causalcheck.engine.stats.bootstrap import Array, Statistic, mean
+
+UNEDITED = "baseline"
+"""The name of the arm without an edit."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Series:
         texts = texts_digest([self.setting, self.arm, self.metric, *(self.outputs or ())])
         return digest(self.rows.sha256, texts, numbers.hexdigest())[:24]
 
+    @property
+    def total(self) -> float:
+        """The score of all its rows together."""
+        return float(self.score(self.statistics.sum(0)))
+
     def differs_from(self, other: "Series") -> NDArray[np.bool_]:
         if self.outputs is None or other.outputs is None:
             return np.asarray(np.any(self.statistics != other.statistics, axis=1))
@@ -57,3 +65,8 @@ class Series:
 def as_statistics(scores: Sequence[float] | Array) -> Array:
     """The sufficient statistics of a mean."""
     return np.column_stack((np.asarray(scores, float), np.ones(len(scores))))
+
+
+def mean_of(draws: Iterable[Series]) -> Array:
+    """Each row's statistics, averaged over a control's draws."""
+    return np.asarray(np.mean([draw.statistics for draw in draws], axis=0))

@@ -1,20 +1,15 @@
 """What makes a feature a switch: it alone meets the criterion, and only on its own task."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.multiplicity import holm
-from causalcheck.engine.stats.pooled import judge_at_least
+from causalcheck.engine.stats.judgement import Judgement, Table, decide
+from causalcheck.engine.stats.multiplicity import holm, partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.verdicts import (
-    FEWEST_CLUSTERS,
-    Judgement,
-    Table,
-    Verdict,
-    decimals,
-    judge_equivalence,
-)
+from causalcheck.engine.stats.units import decimals
+from causalcheck.engine.stats.verdicts import judge_equivalence
 
 ByFeature = Mapping[str, Sequence[Finding]]
 """For each feature, its finding in each setting."""
@@ -31,53 +26,88 @@ def judge_sole_switch(
     own: str, amplified: ByFeature, ablated: ByFeature, mean_effect: float, level: float
 ) -> Judgement:
     """Judges the claim that `own` meets the switch criterion, and no other feature does."""
-    effects = {name: [*amplified[name], *ablated[name]] for name in amplified}
-    switches = [
+    edits = {name: (amplified[name], ablated[name]) for name in amplified}
+    meets = {name: _p_meets(both, mean_effect) for name, both in edits.items()}
+    misses = {name: _p_misses(both, mean_effect) for name, both in edits.items()}
+    rivals = [name for name in edits if name != own]  # `own` was named in advance
+    meets.update(zip(rivals, holm([meets[name] for name in rivals]), strict=True))
+    picked = [
         name
-        for name in effects
-        if is_switch(_changes(amplified[name]), _changes(ablated[name]), mean_effect)
+        for name, (up, down) in edits.items()
+        if is_switch(_changes(up), _changes(down), mean_effect)
     ]
-    # A feature has the signature only if all of its effects are real: the largest p is its p.
-    p = {name: max(f.pooled_p for f in each) for name, each in effects.items()}
-    others = [name for name in effects if name != own]  # `own` was named in advance
-    p.update(zip(others, holm([p[name] for name in others]), strict=True))
-    rivals = [name for name in switches if name != own]
-    tally = f"Of {len(effects)} features, the criterion picks {', '.join(switches) or 'none'}."
-    tables = (_table(amplified, ablated, mean_effect, p),)
+    tally = f"Of {len(edits)} features, the criterion picks {', '.join(picked) or 'none'}."
 
-    def verdict() -> Judgement:
-        if certain := [name for name in rivals if p[name] < level]:
-            return Judgement("refuted", f"The signature of {certain[0]} is significant.")
-        if not all(finding.is_testable for finding in effects[own]):
-            return next(f.judgement for f in effects[own] if not f.is_testable)
-        if own not in switches:
-            if judge_at_least(effects[own], None, level).verdict == "refuted":
-                return Judgement("refuted", f"At least one effect of {own} is ruled out.")
-            return Judgement("inconclusive", f"The signature of {own} is not ruled out either.")
-        if p[own] >= level:
-            return Judgement("inconclusive", f"The signature of {own} may be chance.")
-        if rivals:
-            return Judgement("inconclusive", "The rivals' effects may be chance.")
-        if not others:
-            return Judgement("inconclusive", "No other feature recurs, so there is no rival.")
-        return Judgement("supported", "That is the study's feature.")
-
-    found = verdict()
-    return Judgement(found.verdict, f"{tally} {found.reason}", tables=tables)
+    untested = [finding for each in edits[own] for finding in each if not finding.odds]
+    own_misses = 1.0 if untested else misses[own]
+    rival_meets = min((meets[name] for name in rivals), default=1.0)
+    found = decide(
+        max(meets[own], max((misses[name] for name in rivals), default=1.0)),
+        partial_conjunction([own_misses, rival_meets], 1),
+        level,
+    )
+    if found.verdict == "refuted" and own_misses <= rival_meets:
+        reason = f"It is ruled out that {own} meets the criterion."
+    elif found.verdict == "refuted":
+        reason = f"{min(rivals, key=meets.__getitem__)} meets it by more than chance explains."
+    elif found.verdict == "supported":
+        reason = "The study's feature meets it by more than chance, and each rival is ruled out."
+    elif untested:
+        reason = untested[0].reason
+    elif meets[own] >= level:
+        reason = f"It is neither shown nor ruled out that {own} meets the criterion."
+    elif rivals:
+        still_open = ", ".join(name for name in rivals if misses[name] >= level)
+        reason = f"These rows do not rule out that it is met by {still_open} too."
+    else:
+        reason = "No other feature recurs, so there is no rival."
+    return found.because(tally, reason, tables=[_table(amplified, ablated, mean_effect, meets)])
 
 
 @rule
-def judge_specificity(other_task: Finding, main: Finding) -> Judgement:
+def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -> Judgement:
     """Judges the claim that an edit changes another task by less than its margin."""
-    judgement = judge_equivalence(other_task, other_task.smallest_effect)
-    if not other_task.fired_rows and other_task.clusters >= FEWEST_CLUSTERS:
-        # Silence on another task says something only of an edit that works on its own.
-        verdict: Verdict = "supported" if main.verdict == "supported" else "inconclusive"
-        judgement = Judgement(verdict, "So nothing was edited.")
-    return Judgement(
-        judgement.verdict,
-        f"The feature fired on {other_task.fired_rows} of {other_task.n} prompts. "
-        f"{judgement.reason} The edit's effect on {main.setting} is {main.verdict}.",
+    # A feature that was silent on these rows may still fire on a few in a hundred, and the
+    # interval allows for that as it does for any change that the sample has missed.
+    found = judge_equivalence(other_task, other_task.smallest_effect, level=level)
+    if not other_task.fired_rows and main.verdict != "supported":
+        reason = "Silence on another task says something only of an edit that works on its own."
+        found = Judgement("inconclusive", reason)
+    return found.because(
+        f"The feature fired on {other_task.fired_rows} of {other_task.n} prompts.",
+        found.reason,
+        f"The edit's effect on {main.setting} is {main.verdict}.",
+    )
+
+
+def _p_meets(edits: Sequence[Sequence[Finding]], mean_effect: float) -> float:
+    """Every part of the criterion must be shown, so the largest p is that of the whole."""
+    parts = []
+    for findings in edits:
+        mean = _mean(findings)
+        is_negligible = all(finding.verdict == "refuted" for finding in findings)
+        parts += [1.0 if is_negligible else mean.p_beyond(mean.sign * mean_effect, mean.sign)]
+        parts += [finding.p if finding.odds else 1.0 for finding in findings]
+    return max(parts)
+
+
+def _p_misses(edits: Sequence[Sequence[Finding]], mean_effect: float) -> float:
+    """Any part can fail: either mean, or one of the signs. Each of the three gets a third."""
+    findings = [finding for each in edits for finding in each]
+    if not all(finding.has_interval for finding in findings):
+        return 1.0
+    wrong_sign = partial_conjunction([finding.p_short_of(0) for finding in findings], 1)
+    means = [_mean(each).p_short_of(mean_effect) for each in edits]
+    return partial_conjunction([*means, wrong_sign], 1)
+
+
+def _mean(findings: Sequence[Finding]) -> Finding:
+    """Settings share their sentences, so their errors are taken to add up in full."""
+    return replace(
+        findings[0],
+        estimate=fmean(_changes(findings)),
+        ci90=(fmean(f.ci90[0] for f in findings), fmean(f.ci90[1] for f in findings)),
+        unseen=(fmean(f.unseen[0] for f in findings), fmean(f.unseen[1] for f in findings)),
     )
 
 

@@ -36,6 +36,7 @@ class EntityEffects(Section):
     features_per_token: PositiveFloat = 5.0
     features: PositiveFloat = 50.0
     working_doses: PositiveFloat = 0.5
+    shared_layers: PositiveFloat = 5.0
 
 
 class EntitySource(Section):

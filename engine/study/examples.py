@@ -1,12 +1,13 @@
 """From data and a setting to prompts."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from causalcheck.engine.data.copies import merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.items import Item
+from causalcheck.engine.data.joining import as_continuation
 from causalcheck.engine.study.fields import Setting
 from causalcheck.engine.study.schema import Study
 
@@ -40,16 +41,26 @@ class Example:
     source: str
     reference: str
     target_language: str
+    cells: tuple[str, ...] = ()
+    """The texts that a task's template has put into the prompt."""
+    separator: str | None = None
+
+    @property
+    def content(self) -> tuple[str, ...]:
+        return (
+            self.id,
+            self.document,
+            self.prompt,
+            self.source,
+            self.reference,
+            self.target_language,
+        )
 
     def answer(self, chat: bool) -> str:
         """The reference, as it would follow the prompt."""
-        last = self.prompt[-1]
-        unspaced = last.isspace() or unicodedata.east_asian_width(last) in "WF"
-        return (
-            self.reference
-            if chat or unspaced or self.reference[:1].isspace()
-            else f" {self.reference}"
-        )
+        if self.separator is not None:
+            return self.separator + self.reference
+        return self.reference.lstrip() if chat else as_continuation(self.prompt, self.reference)
 
 
 def templates_of(study: Study, setting: str) -> list[str]:
@@ -75,10 +86,11 @@ def examples(
     source, target, _ = Setting.parse(setting)
     templates = templates or templates_of(study, setting)
     sources, references = (_texts(study, corpus, language) for language in (source, target))
+    documents = merge_copies((sources[r] for r in rows), (corpus.documents[r] for r in rows))
     return [
         Example(
             corpus.ids[row],
-            corpus.documents[row],
+            documents[turn],
             template.format(**placeholders(study, setting, sources[row])),
             sources[row],
             references[row],
@@ -93,17 +105,14 @@ def examples(
 def task_examples(study: Study, items: Sequence[Item], setting: str) -> list[Example]:
     """The first rows of another task's data. Rows with one text are one document."""
     task, language = study.task_settings[setting], setting.partition("_")[2]
-    first_row: dict[str, str] = {}
+    items = items[: task.rows]
+    ids = [str(row) for row in range(1, len(items) + 1)]
+    template = task.templates[language]
+    prompts = [template.format(text=item.text[: task.most_characters]) for item in items]
+    rows = zip(ids, merge_copies(prompts, ids), prompts, items, strict=True)
     return [
-        Example(
-            str(row),
-            first_row.setdefault(item.text, str(row)),
-            task.templates[language].format(text=item.text[: task.most_characters]),
-            item.text,
-            item.reference,
-            language,
-        )
-        for row, item in enumerate(items[: task.rows], start=1)
+        Example(id_, document, prompt, item.text, item.reference, language)
+        for id_, document, prompt, item in rows
     ]
 
 

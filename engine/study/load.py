@@ -1,5 +1,6 @@
 """Reading a study: its file, the files that it extends, and overrides."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -88,12 +89,14 @@ def _with_ancestors(file: Path, seen: tuple[Path, ...]) -> Table:
 
 
 def _override(assignment: str) -> Table:
-    key, equals, text = (part.strip() for part in assignment.partition("="))
+    key, equals, typed = assignment.partition("=")
+    key, text = key.strip(), typed.strip()
     if not equals or not key:
         raise CausalcheckError(f"Cannot read '{assignment}'. Write KEY=VALUE, as in data.limit=64.")
     # Plain words stay text, since the schema knows which keys are numbers.
-    value: Any = text
-    if text.startswith(("[", "{", '"', "'")):
+    value: Any = typed if key.endswith((".prompt", ".separator")) else text
+    is_template = re.match(r"\{(\{|[^={}]+\})", text)
+    if text.startswith(("[", "{", '"', "'")) and not is_template:
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from string import Formatter
 
+from causalcheck.engine.data.copies import gist, merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.data.split import split
@@ -25,13 +26,19 @@ def own_examples(study: Study, name: str) -> tuple[list[Example], list[Example]]
     table = read_columns(task.path, needed, optional=REFERENCE_COLUMNS)
     prompts = _filled(table, task.prompt, PROMPT_COLUMNS)
     references = _filled(table, task.reference, REFERENCE_COLUMNS)
+    # A probability is that of the reference as it was typed, with the indentation of code.
+    references = [text.strip() if task.generates else text.rstrip() for text in references]
     sources = _filled(table, None, [*_columns(task.prompt or ""), *PROMPT_COLUMNS])
-
-    # Rows with one prompt are no independent evidence, so they are one cluster.
-    first: dict[str, str] = {}
-    documents = [first.setdefault(p, d) for p, d in zip(prompts, table.documents, strict=True)]
-    columns = zip(table.ids, documents, prompts, sources, references, strict=True)
-    examples = [Example(*row, target_language="") for row in columns]
+    cells = [table.column(column) for column in _columns(task.prompt or "")]
+    documents = merge_copies(prompts, table.documents)
+    examples = [
+        Example(
+            *(table.ids[row], documents[row], prompts[row], sources[row], references[row], ""),
+            cells=tuple(column[row] for column in cells),
+            separator=task.separator,
+        )
+        for row in range(len(table))
+    ]
 
     held_out = task.discovery_rows
     if held_out is None:
@@ -39,8 +46,8 @@ def own_examples(study: Study, name: str) -> tuple[list[Example], list[Example]]
         held_out = min(MOST_DISCOVERY_ROWS, len(table) // 5) if matches else 0
     key = f"tasks.{name}.discovery_rows"
     discovery, evaluation = split(table, held_out, study.data.seed, key)
-    seen = {prompts[row] for row in discovery}
-    evaluation = [row for row in evaluation if prompts[row] not in seen]
+    seen = {gist(prompts[row]) for row in discovery}
+    evaluation = [row for row in evaluation if gist(prompts[row]) not in seen]
     if not evaluation:
         raise CausalcheckError(f"Every prompt of {table.name} is a discovery prompt. Lower {key}.")
     limit = task.rows or study.data.limit

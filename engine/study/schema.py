@@ -104,6 +104,13 @@ class ModelSection(Section):
     device: str = "auto"
     cache_gb: PositiveFloat | None = None
     recheck: NonNegativeInt | None = None
+    accepts_dictionaries_of: Names[str] = []
+    """Other models, whose SAEs and transcoders the study means to use on this one."""
+
+    @property
+    def names(self) -> list[str]:
+        """Its own, and those for which a dictionary may have been made."""
+        return [self.name, *self.accepts_dictionaries_of]
 
 
 class Data(Section):
@@ -218,6 +225,7 @@ class SmallestEffect(Section):
 class Statistics(Section):
     level: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
     test: Literal["studentized", "percentile"] = "studentized"
+    """`percentile` sets the paper's test beside the studentized one, which always decides."""
     resamples: Resamples = 10_000
     percentile_resamples: Resamples = 1000
     seed: NonNegativeInt = 42
@@ -226,17 +234,19 @@ class Statistics(Section):
     @model_validator(mode="after")
     def _level_is_reachable(self) -> Self:
         self.check_reachable(tests=1)
+        if self.test == "percentile" and 1 / (1 + self.percentile_resamples) >= self.level:
+            raise ValueError(
+                f"{self.percentile_resamples} percentile_resamples can never give "
+                f"p < {self.level:g}. Use at least {int(1 / self.level)}"
+            )
         return self
 
     def check_reachable(self, tests: int) -> None:
         """Whether p can get under the level after a correction for that many tests."""
-        fewest = self.resamples
-        if self.test == "percentile":
-            fewest = min(fewest, self.percentile_resamples)
-        if tests / (1 + fewest) >= self.level:
+        if tests / (1 + self.resamples) >= self.level:
             corrected = f" after a correction for {tests} tests" if tests > 1 else ""
             raise ValueError(
-                f"{fewest} resamples can never give p < {self.level:g}{corrected}. "
+                f"{self.resamples} resamples can never give p < {self.level:g}{corrected}. "
                 f"Use at least {int(tests / self.level)}"
             )
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -16,6 +17,8 @@ from pydantic import (
 )
 
 from causalcheck.engine.errors import suggest
+from causalcheck.engine.stats.allowance import checked_bounds
+from causalcheck.engine.stats.effect import Bounds
 from causalcheck.engine.study.fields import SETTING, Names, Section, TaskTemplate
 
 SMALLEST_EFFECTS = {"probability": 2.0, "log_probability": 0.1, "chrf++": 1.0, "rouge_l": 0.03}
@@ -52,6 +55,16 @@ def _names_columns(template: str) -> str:
     return template
 
 
+def _range(value: object) -> object:
+    ends = value.split(",") if isinstance(value, str) else value
+    if not (
+        isinstance(ends, list | tuple)
+        and all(isinstance(e, str | float | int | None) for e in ends)
+    ):
+        raise ValueError("give the lowest and the highest score, as in [0, 1] or [0, inf]")
+    return checked_bounds(ends)
+
+
 ColumnTemplate = Annotated[str, Field(min_length=1), AfterValidator(_names_columns)]
 
 
@@ -63,12 +76,19 @@ class OwnTask(Section):
     expect: Literal["greater", "less"] | None = None
     """What amplifying should do to the metric. Without it, the task looks for side effects."""
     smallest_effect: PositiveFloat | None = None
+    unit: str | None = None
+    bounds: Annotated[Bounds, BeforeValidator(_range)] | None = None
+    """These two are for a function: the other metrics have their own."""
+    separator: str | None = None
+    """What stands between a prompt and its reference. By default, what a person would write."""
     rows: PositiveInt | None = None
     discovery_rows: NonNegativeInt | None = None
 
     @model_validator(mode="after")
     def _has_a_metric(self) -> Self:
         if self.metric in SMALLEST_EFFECTS:
+            if self.unit or self.bounds:
+                raise ValueError(f"unit and bounds are for a function. {self.metric} has its own")
             return self
         if not self.names_a_function:
             raise ValueError(

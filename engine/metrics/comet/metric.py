@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from causalcheck.engine.metrics.metric import Inputs, one_line
 from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.study.examples import Example
 
 Predict = Callable[[Sequence[Inputs]], list[float]]
@@ -18,6 +19,7 @@ class Comet:
     predict: Predict
     signature: str
     name: str = "comet"
+    unit = Unit("COMET points")  # a regression's output, which has no fixed range
 
     def inputs(self, output: str, example: Example) -> Inputs:
         return example.source, one_line(output), example.reference

@@ -1,0 +1,43 @@
+"""What a metric's numbers mean, and how to print them."""
+
+from dataclasses import dataclass
+
+from causalcheck.engine.stats.effect import DOWN, UNBOUNDED, UP, Bounds, Effect
+
+FAILS = "never does the task"
+PERCENTAGE_POINTS = "percentage points"
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    """Of a change, as it follows the number."""
+    bounds: Bounds = UNBOUNDED
+    at_lowest: str | None = None
+    at_highest: str | None = None
+    """What a model with that score does, starting with "never" or "always"."""
+    score_in: str | None = None
+    """What follows a score, if not the name."""
+
+    def at_limit(self, effect: Effect, margin: float) -> str | None:
+        """What it says of the unedited model if its score is within `margin` of a bound."""
+        for side, does in ((DOWN, self.at_lowest), (UP, self.at_highest)):
+            if does and effect.room(side) < margin:
+                nearly = "almost " if effect.room(side) > 1e-9 else ""
+                score = f"{effect.baseline:z.3g}{self.score_in or ' ' + self.name}"
+                return f"The unedited model {nearly}{does} here ({score})"
+        return None
+
+
+def decimals(smallest_effect: float) -> int:
+    """Enough to show an effect of that size: some metrics run to 100, and some to 1."""
+    return 2 if smallest_effect >= 0.1 else 4
+
+
+def figure(value: float, smallest_effect: float, sign: str = "+") -> str:
+    return f"{value:{sign}z.{decimals(smallest_effect)}f}"
+
+
+def in_unit(number: str | float, effect: Effect) -> str:
+    text = number if isinstance(number, str) else f"{number:g}"
+    return f"{text} {effect.unit.removesuffix('s') if text == '1' else effect.unit}".rstrip()
