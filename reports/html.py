@@ -37,6 +37,7 @@ def render_html(report: Report, examples: Examples | None = None) -> str:
         number=summary.number,
         interval=summary.interval,
         outcome=summary.outcome,
+        tested=summary.tested,
         agreement=published.agreement,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()

@@ -10,6 +10,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Verdict
 from causalcheck.engine.stats.multiplicity import holm
 from causalcheck.engine.stats.units import figure
+from causalcheck.engine.stats.verdicts import CHANGES
 from causalcheck.reports.published import against_the_paper, agreement
 from causalcheck.reports.schema import ClaimResult, Report
 
@@ -47,6 +48,13 @@ def interval(effect: Finding, between: str = " to ") -> str:
     if effect.has_interval:
         return between.join(number(end, effect) for end in effect.ci)
     return "no spread for an interval" if effect.has_enough_rows else "too few rows for an interval"
+
+
+def tested(effect: Finding) -> tuple[float, str]:
+    """The p-value that belongs with the effect's verdict, and what it is a test of."""
+    if effect.odds and effect.judged_by and effect.judged_by.rule != "verdict_on":
+        return effect.odds.p_holds, "staying within the margin"
+    return effect.p, CHANGES[effect.alternative]
 
 
 def outcome(effect: Finding) -> str:
@@ -127,7 +135,7 @@ def _row(claim: ClaimResult, effect: Finding) -> list[str]:
         effect.metric,
         number(effect.baseline, effect, sign=""),
         f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]",
-        f"{effect.p:.4f}" if effect.has_enough_rows else "",
+        f"{tested(effect)[0]:.4f}" if effect.has_enough_rows else "",
         effect.verdict + " (small)" * effect.small + " (tests disagree)" * disagrees,
         f"{paper.change:+g}, {agreement(effect)}" if paper else "",
     ]

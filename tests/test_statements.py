@@ -1,5 +1,6 @@
 """What a run says, in its exit status and in its report, is what it measured."""
 
+import math
 import re
 from dataclasses import replace
 from html import unescape
@@ -69,6 +70,8 @@ def test_an_exact_replication_is_not_refuted_for_its_size(
 def test_a_published_side_effect_does_not_narrow_the_margin_of_no_effect(replication):
     result = replication("specificity", "summarization_en,2,rouge_l,0.01,true")
     assert result.report["claims"][0]["effects"][-1]["smallest_effect"] == 0.2
+    # No row changes, so the p of a change is 1. The one that is shown belongs with the verdict.
+    assert f"{math.exp(-0.2 * 24):.4f} of staying within the margin" in page_of(result)
 
 
 def test_a_published_value_has_one_label_and_too_few_rows_have_no_interval(replication):

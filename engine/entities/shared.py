@@ -12,6 +12,7 @@ from causalcheck.engine.entities.case import Case
 from causalcheck.engine.features.feature_set import SHAPE, FeatureSet, Indices
 from causalcheck.engine.stats.effect import FEWEST_CLUSTERS
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
+from causalcheck.engine.stats.units import p_value
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,9 @@ def judge_concentration(
     p = sum(ways) / comb(total, count)
     found = decide(p, _at_most(inside, count, wanted), level)
     reasons = {
-        "supported": f"The excess is significant (p = {p:.2g}).",
+        "supported": f"The excess is significant ({p_value(p)}).",
         "refuted": f"{excess}, the smallest of interest, is ruled out.",
-        "inconclusive": f"{excess} is neither shown (p = {p:.2g}) nor ruled out.",
+        "inconclusive": f"{excess} is neither shown ({p_value(p)}) nor ruled out.",
     }
     return found.because(tally, reasons[found.verdict], tables=tables)
 

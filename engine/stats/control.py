@@ -9,7 +9,7 @@ from causalcheck.engine.stats.effect import Effect, tail_of, z_of
 from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit
+from causalcheck.engine.stats.units import figure, in_unit, p_value
 from causalcheck.engine.stats.verdicts import judge_equivalence, limit_of, obstacle
 
 
@@ -83,7 +83,7 @@ def judge_one_prompt(
     p_short = tail_of(smallest_effect - lead, error, 0) if size >= smallest_effect else 0.0
     found = decide(p, p_short, level)
     ruled_out = f"A lead of {smallest_effect:g}, the smallest effect of interest, is ruled out."
-    rank = f"{as_extreme} of {len(draws)} draws go as far (p = {p:.2g})."
+    rank = f"{as_extreme} of {len(draws)} draws go as far ({p_value(p)})."
     return found.because(ruled_out if found.verdict == "refuted" else rank)
 
 
@@ -128,8 +128,8 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
     elif own.verdict == "refuted":
         reason = f"The edit's own effect is too small to matter ({limit_of(own, size, level)})."
     elif found.verdict == "supported":
-        reason = f"{leads} is significant, as are its rank and its own change (p = {lead.p:.2g})."
+        reason = f"{leads} is significant, as are its rank and its own change ({p_value(lead.p)})."
     else:
-        weak = " and ".join(f"{name} (p = {p:.2g})" for name, p in tests.items() if p >= level)
+        weak = " and ".join(f"{name} ({p_value(p)})" for name, p in tests.items() if p >= level)
         reason = f"{leads} may reach {size:g}, but chance could explain {weak}."
     return found.because(reason, own.at_limit and f"{own.at_limit}.")

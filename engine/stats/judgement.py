@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from causalcheck.engine.stats.rules import rule
+from causalcheck.engine.stats.units import p_value
 
 Verdict = Literal["supported", "refuted", "inconclusive", "error"]
 
@@ -101,5 +102,5 @@ def _among(part: Judgement, count: int) -> Judgement:
     return Judgement("inconclusive", "", odds=odds).because(
         part.reason,
         f"That does not survive the correction for the claim's {count} tests "
-        f"(p = {odds.p_fails:.2g}).",
+        f"({p_value(odds.p_fails)}).",
     )

@@ -7,7 +7,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit
+from causalcheck.engine.stats.units import figure, in_unit, p_value
 from causalcheck.engine.stats.verdicts import limit_of
 
 
@@ -116,10 +116,10 @@ def _at_least(
     p, against = partial_conjunction(holds, needed), partial_conjunction(fails, too_many)
     found = decide(p, against, level)
     reasons = {
-        "supported": f"After correction, {claim} (p = {p:.2g}).",
+        "supported": f"After correction, {claim} ({p_value(p)}).",
         "refuted": f"After correction, that is ruled out in at least {too_many} "
-        f"(p = {against:.2g}), so it is not true that {claim}.",
-        "inconclusive": f"After correction, it is neither shown (p = {p:.2g}) nor ruled out that "
+        f"({p_value(against)}), so it is not true that {claim}.",
+        "inconclusive": f"After correction, it is neither shown ({p_value(p)}) nor ruled out that "
         f"{claim}.",
     }
     return replace(found, reason=reasons[found.verdict])

@@ -1,11 +1,13 @@
 """What a metric's numbers mean, and how to print them."""
 
+import math
 from dataclasses import dataclass
 
 from causalcheck.engine.stats.effect import DOWN, UNBOUNDED, UP, Bounds, Effect
 
 FAILS = "never does the task"
 PERCENTAGE_POINTS = "percentage points"
+SMALLEST_SHOWN = 1e-5
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,16 @@ def decimals(smallest_effect: float) -> int:
 
 
 def figure(value: float, smallest_effect: float, sign: str = "+") -> str:
-    return f"{value:{sign}z.{decimals(smallest_effect)}f}"
+    """A small value gets the digits that show its sign."""
+    places = decimals(smallest_effect)
+    if SMALLEST_SHOWN <= abs(value) < 10**-places / 2:
+        places = -math.floor(math.log10(abs(value)))
+    return f"{value:{sign}z.{places}f}"
+
+
+def p_value(p: float) -> str:
+    """Further out, the approximations say nothing of the digits."""
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
 def in_unit(number: str | float, effect: Effect) -> str:

@@ -13,7 +13,7 @@ from causalcheck.engine.stats.effect import (
 )
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit
+from causalcheck.engine.stats.units import figure, in_unit, p_value
 
 CHANGES = {"greater": "a rise", "less": "a fall", "two-sided": "a change"}
 MOVES = {"greater": "raise", "less": "lower", "two-sided": "move"}
@@ -29,7 +29,7 @@ def judge(
     found = decide(effect.p, effect.p_short_of(smallest_effect), level)
     change = f"The change of {in_unit(figure(effect.estimate, smallest_effect), effect)}"
     wanted = f"{CHANGES[effect.alternative]} of {in_unit(smallest_effect, effect)}"
-    p = f"(p = {effect.p:.2g})"
+    p = f"({p_value(effect.p)})"
     if found.verdict == "refuted":
         real = f"is real {p}, but too small to matter: it " if effect.p < level else ""
         reasons = [
