@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 import pytest
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.claim("entity_ablation", over="language")
 
 def both_controls(trial: EntityTrial) -> list[Finding]:
     cases = trial.known_cases()
-    overlap = fmean(len(c.own("index")) / max(1, len(c.known.active)) for c in cases)
+    overlap = sum(len(c.own("index")) / max(1, len(c.known.active)) / len(cases) for c in cases)
     trial.remark(f"An overlapping draw is {overlap:.0%} the entity's own features.")
     by_span, by_index = (lambda case: case.own("span")), (lambda case: case.own("index"))
     protocols = [

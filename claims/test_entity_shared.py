@@ -7,31 +7,18 @@ from typing import TYPE_CHECKING
 import pytest
 
 from causalcheck.claims.entity_conditions import ablated, disjoint, known
-from causalcheck.engine import Shared, judge_concentration, judge_no_lead
+from causalcheck.engine import judge_concentration, judge_no_lead
 from causalcheck.fixtures import EntityTrial
 
 if TYPE_CHECKING:
     from causalcheck.engine import Case, FeatureSet
 
 pytestmark = pytest.mark.claim("entity_shared", over="language")
-TWIN_RATIO = 0.25
-
-
-def shared_features(trial: EntityTrial) -> Shared:
-    """Found on the discovery pairs that the model knows, and tested on others."""
-    lab = trial.entities
-    cases = lab.cases_of(lab.pairs(trial.setting, discovery=True))
-    cases = [
-        case for case, knows in zip(cases, lab.knows(cases, trial.setting), strict=True) if knows
-    ]
-    shared = Shared.among(cases, max(2, trial.rules.shared_in * len(cases)), TWIN_RATIO)
-    trial.remark(f"{len(cases)} known discovery entities share {len(shared.features)} features.")
-    return shared
 
 
 def test_shared_features_do_no_more_than_random_ones(trial: EntityTrial) -> None:
     """Ablating the features that known entities share does the same as ablating as many others."""
-    shared, cases = shared_features(trial), trial.known_cases()
+    shared, cases = trial.shared_features(), trial.known_cases()
 
     def target(case: Case) -> FeatureSet:
         return shared.within(case.known.active)
@@ -44,7 +31,7 @@ def test_shared_features_do_no_more_than_random_ones(trial: EntityTrial) -> None
 
 def test_shared_features_concentrate_in_some_layers(trial: EntityTrial) -> None:
     """The layers that the study names hold more than their share of those features."""
-    shared, rules = shared_features(trial), trial.rules
+    shared, rules = trial.shared_features(), trial.rules
     concentration = trial.conclude(
         judge_concentration(
             shared, rules.shared_layers, rules.smallest_effect.shared_layers, trial.level

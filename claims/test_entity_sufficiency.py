@@ -25,8 +25,7 @@ def test_own_features_induce_the_fact(trial: EntityTrial) -> None:
 
 def test_steering_follows_confidence_not_truth(trial: EntityTrial) -> None:
     """Where the model prefers a wrong answer, steering raises that one more than the right one."""
-    cases, edit = trial.entities.mistaken(trial.cases(), trial.setting), steered(trial.rules.dose)
-    trial.remark(f"The model prefers a wrong answer for {len(cases)} pairs.")
+    cases, edit = trial.mistaken_cases(), steered(trial.rules.dose)
     right, wrong = (
         [
             after.answer - before.answer

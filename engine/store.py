@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import tempfile
 import zlib
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from datetime import date
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -36,6 +39,7 @@ MIGRATIONS = [
 ]
 """The statements that lead from each format to the next. A new store is format 0."""
 FORMAT = len(MIGRATIONS)
+TRAINED = re.compile(r"[0-9a-f]{16}/(layer_\d+|transcoders)")
 AMONG_KEYS = "FROM results WHERE key IN (SELECT value FROM json_each(?))"
 
 
@@ -48,7 +52,10 @@ class Store:
         self.folder = folder or default_folder()
         self.file, self._shelf = self.folder / FILE, GENERAL
         with self.connect() as database:
-            if self._format(database) < FORMAT:
+            database.execute("BEGIN")  # so that the format and the tables are those of one moment
+            found = self._format(database)
+            database.commit()
+            if found < FORMAT:
                 database.execute("BEGIN IMMEDIATE")  # another process may be migrating it too
                 for statements in MIGRATIONS[self._format(database) :]:
                     for statement in statements:
@@ -133,6 +140,21 @@ class Store:
             )
         return folder
 
+    def dictionaries(self) -> list[Path]:
+        """Those that it trained: each is where it saves one, and holds just what it sealed."""
+        with self.connect() as database:
+            query = (
+                "SELECT value FROM results WHERE shelf IN (?, 'format 1') AND length(value) = 64"
+            )
+            seals = {value for (value,) in database.execute(query, [GENERAL])}
+        return [
+            folder
+            for folder in sorted(self.folder.glob("dictionaries/*/*/"))
+            if TRAINED.fullmatch(f"{folder.parent.name}/{folder.name}")
+            and not folder.is_symlink()
+            and _contents(folder) in seals
+        ]
+
     @contextmanager
     def exclusive(self, names: Iterable[str]) -> Iterator[None]:
         """Holds a lock on each piece of work, so that no other process does it too."""
@@ -157,6 +179,11 @@ class Store:
                 f"The result store {self.file} has format {found}, and this release reads "
                 f"format {FORMAT}. Upgrade causalcheck, or use another --claims-cache."
             )
+        if (columns := _columns(database)) != _columns_of_format(found):
+            raise CausalcheckError(
+                f"{self.file} is not a result store of causalcheck (its tables are "
+                f"{', '.join(dict(columns)) or 'none'}). Move it, or use another --claims-cache."
+            )
         return int(found)
 
     @contextmanager
@@ -173,6 +200,21 @@ class Store:
 def checksum(key: str, value: object) -> int:
     """Damage can change a value's type too."""
     return zlib.crc32(value, zlib.crc32(key.encode())) if isinstance(value, bytes) else -1
+
+
+def _columns(database: sqlite3.Connection) -> list[tuple[str, str]]:
+    query = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"
+    return database.execute(query).fetchall()
+
+
+@cache
+def _columns_of_format(number: int) -> list[tuple[str, str]]:
+    """With its format's number, they are the mark by which a store is known."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.create_function("checksum", 2, checksum)
+        for statement in chain(*MIGRATIONS[:number]):
+            database.execute(statement)
+        return _columns(database)
 
 
 def _contents(folder: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""The `causalcheck` command. It loads no model."""
+"""The `causalcheck` command. Only `verify --rerun` loads a model."""
 
 import argparse
 import io
@@ -14,22 +14,24 @@ from tabulate import tabulate
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.store import FILE, Store, default_folder
+from causalcheck.engine.study.load import load_study
 from causalcheck.engine.upkeep import holdings, prune
-from causalcheck.reports import exports
 from causalcheck.reports.compare import changes
 from causalcheck.reports.evidence import Examples
-from causalcheck.reports.files import HTML, examples_file, read_report, write_report
-from causalcheck.reports.html import render_html
+from causalcheck.reports.files import examples_file, read_report, write_renderings, write_report
+from causalcheck.reports.marks import HTML
 from causalcheck.reports.merge import merged
-from causalcheck.reports.schema import Report, json_schema
-from causalcheck.reports.summary import EARLIER_RULES, caveats, headline
-from causalcheck.reports.verify import verify
+from causalcheck.reports.schema import json_schema
+from causalcheck.reports.summary import caveats, headline
+from causalcheck.reports.verification import what_was_verified
+from causalcheck.reports.verify import check_page, from_above, study_of, verify
 
 OK, FOUND_A_PROBLEM, CANNOT = 0, 1, 2
-EXPORTS: dict[str, dict[str, Callable[[Report], str]]] = {
-    "md": {"summary.md": exports.markdown},
-    "csv": {"effects.csv": exports.effects_csv, "outputs.csv": exports.outputs_csv},
-    "tex": {"effects.tex": exports.latex},
+FORMATS = {
+    "html": [HTML],
+    "md": ["summary.md"],
+    "csv": ["effects.csv", "outputs.csv"],
+    "tex": ["effects.tex"],
 }
 
 
@@ -60,64 +62,67 @@ def init(folder: Path) -> int:
 
 def render(report: Path, formats: list[str] | None, out: Path | None) -> int:
     """Write a report as HTML, a Markdown summary, CSV tables or a LaTeX table."""
-    read, table = read_report(report), examples_file(report)
-    page = {HTML: lambda each: render_html(each, Examples(table) if table.is_file() else None)}
-    folder, writers = out or table.parent, {"html": page} | EXPORTS
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, write in (pair for kind in formats or writers for pair in writers[kind].items()):
-        # Without the mark, Excel takes UTF-8 for its local code page.
-        encoding = "utf-8-sig" if name.endswith(".csv") else "utf-8"
-        (folder / name).write_text(write(read), encoding=encoding, newline="")
-        print(folder / name)
+    names = [name for kind in formats or FORMATS for name in FORMATS[kind]]
+    folder = out or examples_file(report).parent
+    if kept := write_renderings(report, names, folder):
+        print(f"Files that differed from these are kept in {kept}.")
+    print(*(folder / name for name in names), sep="\n")
     return OK
 
 
-def check(report: Path) -> int:
-    """Compute every effect and verdict again from the examples; exit with 1 on any mismatch."""
+def check(
+    report: Path, study: str | None, overrides: list[str], rerun: int | None, cache: Path | None
+) -> int:
+    """Check a report against its study and its examples; exit with 1 on any mismatch."""
     read, table = read_report(report), examples_file(report)
     if not table.is_file():
         raise CausalcheckError(f"{table} is missing. Ask for it, or run the study again.")
-    result = verify(read, Examples(table))
+    if overrides and not study:
+        raise CausalcheckError(
+            "--study-set changes your own copy of the study. Name it with --study."
+        )
+    if rerun is not None and rerun < 1:
+        raise CausalcheckError(f"--rerun is {rerun}. Give the number of outputs to make again.")
+    if read.has_earlier_rules and (study or rerun):
+        raise CausalcheckError(
+            "This report has no plan, which --study and --rerun need. Run it again."
+        )
+    examples, own = Examples(table), load_study(study, overrides) if study else None
+    result, page = verify(read, examples, own), table.with_name(HTML)
+    if page.is_file() and not (result.mismatches or read.has_earlier_rules):
+        check_page(read, examples, page, result)
+    if rerun and not result.mismatches:
+        from_above("rerun")(read, own or study_of(read), examples, result, rerun, cache)
     if result.mismatches:
         print(*result.mismatches, "The report does not follow from its evidence.", sep="\n")
         return FOUND_A_PROBLEM
-    if read.has_earlier_rules:
-        print(
-            f"The estimates of {len(read.effects):,} effects follow from the evidence. "
-            f"{result.rescored:,} outputs were scored again.",
-            *(caveat for caveat in caveats(read) if caveat != EARLIER_RULES),
-            f"Its {len(read.claims)} verdicts were made under earlier rules, and were not checked.",
-            sep="\n",
-        )
-        return OK
-    print(
-        f"{len(read.effects):,} effects and {len(read.claims)} verdicts follow from the evidence. "
-        f"{result.rescored:,} outputs were scored again."
-    )
-    if result.stated:
-        print("These rest on counts that the table does not hold, and are taken as stated:")
-        print(*(f"  {id_}" for id_ in result.stated), sep="\n")
-    print(f"{headline(read)}.", *caveats(read))
+    print(*what_was_verified(read, result, has_own_study=own is not None), sep="\n")
     return OK
 
 
 def compare(before: Path, after: Path) -> int:
-    """List changes in verdicts, effects and provenance; exit with 1 on a regression."""
-    found = changes(read_report(before), read_report(after))
+    """List changes in verdicts, effects, baselines and provenance; exit with 1 on a regression."""
+    first, second = examples_file(before), examples_file(after)
+    has_examples = first.is_file() and second.is_file()
+    examples = (Examples(first), Examples(second)) if has_examples else None
+    found = changes(read_report(before), read_report(after), examples)
     for change in found:
         print(f"{'REGRESSION, ' * change.is_regression}{change.kind}: {change.text}")
+    if not has_examples:
+        print("A table of examples is missing, so rows were not paired nor baselines compared.")
     regressions = sum(change.is_regression for change in found)
     print(f"Changes: {len(found)}. Regressions: {regressions}.")
     return FOUND_A_PROBLEM if regressions else OK
 
 
 def merge(reports: list[Path], out: Path) -> int:
-    """Join the reports of shards. Different studies, models or features are refused."""
+    """Join the reports of shards. Different studies, models, features or metrics are refused."""
     parts = list(map(read_report, reports))
     report = reduce(merged, parts)
     with_evidence = (any(effect.evidence for effect in part.effects) for part in parts)
     tables = [examples_file(path) for path, has in zip(reports, with_evidence, strict=True) if has]
-    write_report(report, tables, out)
+    if kept := write_report(report, tables, out, "--out"):
+        print(f"The earlier report is kept in {kept}.")
     print(f"{headline(report)}.", *caveats(report), f"\nReport: {out / HTML}")
     return OK
 
@@ -175,10 +180,28 @@ def _parser() -> argparse.ArgumentParser:
     add("init", init).add_argument("folder", type=path, nargs="?", default=Path())
     command = add("render", render, "report")
     command.add_argument(
-        "--format", dest="formats", action="append", choices=["html", *EXPORTS], help="default: all"
+        "--format", dest="formats", action="append", choices=list(FORMATS), help="default: all"
     )
     command.add_argument("--out", type=path, help="a folder (default: the report's)")
-    add("verify", check, "report")
+    command = add("verify", check, "report")
+    command.add_argument("--study", metavar="NAME|FILE", help="your own copy of the study")
+    command.add_argument(
+        "--study-set",
+        dest="overrides",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="override one key of that copy",
+    )
+    command.add_argument(
+        "--rerun", metavar="N", type=int, help="make N outputs again with the model"
+    )
+    command.add_argument(
+        "--claims-cache",
+        dest="cache",
+        type=path,
+        help="the store for the features that --rerun needs",
+    )
     add("compare", compare, "before", "after")
     command = add("merge", merge)
     command.add_argument("reports", type=path, nargs="+", help="the shards' folders")

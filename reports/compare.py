@@ -1,17 +1,16 @@
 """What changed from one run to another."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.units import in_unit
+from causalcheck.reports.drift import Influences, Move, drifts
+from causalcheck.reports.evidence import Examples
 from causalcheck.reports.merge import flattened
 from causalcheck.reports.schema import ClaimResult, Report
 from causalcheck.reports.summary import number
-
-NOISE = 1.96
-"""Standard errors of the difference, as if the runs were independent. Shared rows only help."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +20,13 @@ class Change:
     is_regression: bool = False
 
 
-def changes(before: Report, after: Report) -> list[Change]:
+def changes(
+    before: Report, after: Report, examples: tuple[Examples, Examples] | None = None
+) -> list[Change]:
+    """Without both tables of examples, the runs count as independent and baselines go unwatched."""
     old, new = ({claim.id: claim for claim in report.claims} for report in (before, after))
     left_out = {claim.id for claim in after.not_run if not claim.selected}
-    found = []
+    found, pairs = [], list[tuple[Finding, Finding]]()
     for id_ in old | new:
         if id_ not in old:
             found.append(Change("new", f"{id_}: {new[id_].verdict}", new[id_].verdict == "error"))
@@ -33,7 +35,13 @@ def changes(before: Report, after: Report) -> list[Change]:
                 Change("not judged", f"{id_}: was {old[id_].verdict}", id_ not in left_out)
             )
         else:
-            found += _of_claim(old[id_], new[id_])
+            was, now = old[id_].verdict, new[id_].verdict
+            if was != now:
+                is_worse = was == "supported" or now == "error"
+                found.append(Change("verdict", f"{id_}: {was} to {now}", is_worse))
+            pairs += _same_effects(old[id_], new[id_])
+    then, later = map(Influences, examples) if examples else (None, None)
+    found += [Change("drift", _described(move), True) for move in drifts(pairs, then, later)]
     first, second = _origin(before), _origin(after)
     return found + [
         Change("provenance", f"{key}: {first.get(key)} to {second.get(key)}")
@@ -42,23 +50,22 @@ def changes(before: Report, after: Report) -> list[Change]:
     ]
 
 
-def _of_claim(old: ClaimResult, new: ClaimResult) -> Iterator[Change]:
-    if old.verdict != new.verdict:
-        is_worse = old.verdict == "supported" or new.verdict == "error"
-        yield Change("verdict", f"{new.id}: {old.verdict} to {new.verdict}", is_worse)
+def _same_effects(old: ClaimResult, new: ClaimResult) -> Iterator[tuple[Finding, Finding]]:
     earlier = {_key(effect): effect for effect in old.effects}
-    for effect in new.effects:
-        if (was := earlier.get(_key(effect))) is None:
-            continue
-        noise = NOISE * math.hypot(was.se, effect.se)
-        if abs(effect.estimate - was.estimate) > noise + 1e-9:
-            yield Change(
-                "drift",
-                f"{new.id}: {effect.name} ({effect.setting}, {effect.metric}) moved from "
-                f"{number(was.estimate, was)} to {number(effect.estimate, effect)}; noise allows "
-                f"{number(noise, effect, sign='')}",
-                is_regression=True,
-            )
+    return ((earlier[_key(effect)], effect) for effect in new.effects if _key(effect) in earlier)
+
+
+def _described(move: Move) -> str:
+    effect, sign = move.effect, "" if move.of_baseline else "+"
+    what = (
+        f"{'the baseline of ' * move.of_baseline}{effect.name} ({effect.setting}, {effect.metric})"
+    )
+    before, after = (number(value, effect, sign) for value in (move.before, move.after))
+    rows = "on the same rows" if move.is_paired else "as independent samples"
+    error = number(move.se, effect, sign="")
+    return (
+        f"{what} moved from {before} to {in_unit(after, effect)} (standard error {error}, {rows})"
+    )
 
 
 def _key(effect: Finding) -> tuple[str | None, str, str]:
@@ -71,4 +78,6 @@ def _origin(report: Report) -> dict[str, Any]:
     if feature := origin.get("feature"):
         origin["feature"] = {key: feature[key] for key in ("name", "layer", "sha256")}
     signatures = {effect.metric: effect.metric_signature for effect in report.effects}
-    return dict(flattened(origin | {"metric": signatures, "study": report.study}))
+    return dict(
+        flattened(origin | {"metric": signatures, "study": report.study, "schema": report.schema})
+    )

@@ -18,9 +18,11 @@ from causalcheck.engine.stats.bootstrap import Statistic, mean
 from causalcheck.engine.stats.series import Rows, Series
 
 REPEATED = ["series", "setting", "arm", "metric", "example", "cluster", "prompt", "reference"]
+FLAGS = ["copied_source", "cut_off"]
 COLUMNS = pa.schema(
     dict.fromkeys([*REPEATED, "output"], pa.string())
     | {"fired": pa.bool_(), "score": pa.float64(), "statistics": pa.list_(pa.float64())}
+    | dict.fromkeys(FLAGS, pa.bool_())
 )
 WHOLE = 2**26
 """Rows to a row group: as many as Parquet takes, so that a claim's series stay together."""
@@ -53,7 +55,7 @@ def join(parts: Iterable[bytes | Path], file: Path) -> None:
                 source = pq.ParquetFile(io.BytesIO(part) if isinstance(part, bytes) else part)
             for group in range(source.num_row_groups):
                 with _reading(part):
-                    table = source.read_row_group(group).cast(COLUMNS)
+                    table = _with_every_column(source.read_row_group(group))
                 ids = set(table["series"].unique().to_pylist())
                 if ids & seen:
                     new = pa.array(ids - seen, pa.string())
@@ -71,7 +73,7 @@ class Examples:
         self._groups: dict[str, list[int]] = {}
         with _reading(file):
             source = pq.ParquetFile(file)
-            self._read = lru_cache(maxsize=6)(source.read_row_group)
+            self._source, self._read = source, lru_cache(maxsize=6)(self._by_series)
             for group in range(source.num_row_groups):
                 ids = source.read_row_group(group, ["series"])["series"].unique()
                 for id_ in ids.to_pylist():
@@ -81,8 +83,17 @@ class Examples:
         if id_ not in self._groups:
             raise CausalcheckError(f"{self._path} lacks the series {id_}.")
         with _reading(self._path):
-            groups = map(self._read, self._groups[id_])
-            return pa.concat_tables(t.filter(pc.equal(t["series"], id_)) for t in groups)
+            return pa.concat_tables(p for g in self._groups[id_] for p in self._read(g)[id_])
+
+    def _by_series(self, group: int) -> dict[str, list[pa.Table]]:
+        """A row group, cut without a copy wherever the series changes."""
+        table = _with_every_column(self._source.read_row_group(group))
+        runs, start = pc.run_end_encode(table["series"].combine_chunks()), 0
+        parts: dict[str, list[pa.Table]] = {}
+        for id_, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+            parts.setdefault(id_, []).append(table.slice(start, end - start))
+            start = end
+        return parts
 
     def series(self, id_: str) -> Series:
         """Refuses one that is not as it was written."""
@@ -99,6 +110,7 @@ class Examples:
                 table["fired"].to_numpy(),
                 statistics,
                 CORPUS_SCORES.get(metric[0], mean),
+                None if table[FLAGS[0]].null_count else np.column_stack([table[n] for n in FLAGS]),
             )
             is_whole = found.id == id_ and len({*zip(setting, arm, metric, strict=True)}) == 1
             wrong = ~np.isclose(table["score"].to_numpy(), found.score(statistics), 1e-12, 1e-12)
@@ -124,8 +136,20 @@ def _table(series: Series, texts: list[pa.Array]) -> pa.Table:
         series.fired,
         series.score(series.statistics),
         pa.ListArray.from_arrays(offsets, series.statistics.ravel()),
+        *(
+            [pa.nulls(count, pa.bool_())] * 2
+            if series.flags is None
+            else map(np.copy, series.flags.T)
+        ),
     ]
     return pa.table(columns, schema=COLUMNS)
+
+
+def _with_every_column(table: pa.Table) -> pa.Table:
+    """The tables of schema 1 have no flags."""
+    for name in (name for name in FLAGS if name not in table.column_names):
+        table = table.append_column(name, pa.nulls(len(table), pa.bool_()))
+    return table.select(COLUMNS.names).cast(COLUMNS)
 
 
 def _writer(into: io.BytesIO | Path) -> pq.ParquetWriter:

@@ -74,6 +74,19 @@ def outputs_csv(report: Report) -> str:
     return _csv(["claim", "effect", "metric", *names], rows)
 
 
+EXPORTS = {
+    "summary.md": markdown,
+    "effects.csv": effects_csv,
+    "outputs.csv": outputs_csv,
+    "effects.tex": latex,
+}
+
+
+def exported(report: Report, name: str) -> bytes:
+    # Without the mark, Excel takes UTF-8 for its local code page.
+    return EXPORTS[name](report).encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
+
+
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def cell(value: object) -> object:
         """A spreadsheet would run text that starts like a formula."""

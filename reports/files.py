@@ -1,8 +1,10 @@
-"""A report's folder."""
+"""A report's folder. It holds one report, and whatever else the user keeps there."""
 
+import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,30 +14,56 @@ from causalcheck.engine.data.jsonl import first_problem
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import read_text
 from causalcheck.reports.evidence import Examples, join
+from causalcheck.reports.exports import EXPORTS, exported
 from causalcheck.reports.html import render_html
+from causalcheck.reports.marks import EXAMPLES, HTML, JSON, OF_A_RUN, check_free, is_ours, our_files
+from causalcheck.reports.merge import conflicts
 from causalcheck.reports.published import with_one_label
 from causalcheck.reports.schema import Report
 
-JSON, HTML, EXAMPLES, LAST_GOOD = "report.json", "report.html", "examples.parquet", "last-good"
+LAST_GOOD, EARLIER, SCRATCH = "last-good", "earlier-reports", ".causalcheck"
 
 
-def write_report(report: Report, evidence: Iterable[bytes | Path], folder: Path) -> None:
-    """Nothing is replaced until all is written. A flawed report sets a good one aside first."""
-    new, report = folder / ".unfinished", with_one_label(report)
+def write_report(
+    report: Report, evidence: Iterable[bytes | Path], folder: Path, option: str
+) -> Path | None:
+    """Nothing is replaced until all is written. Returns where an earlier report has gone."""
+    new, report = folder / SCRATCH / "unfinished", with_one_label(report)
     try:
-        with FileLock(folder / ".lock"), ExitStack() as afterwards:  # two runs may end at once
+        check_free(folder, OF_A_RUN, option)
+        with FileLock(folder / SCRATCH / "lock"), ExitStack() as afterwards:  # runs may end at once
             new.mkdir(exist_ok=True)
             afterwards.callback(shutil.rmtree, new)
             join(evidence, new / EXAMPLES)
-            (new / HTML).write_text(render_html(report, Examples(new / EXAMPLES)), encoding="utf-8")
+            (new / HTML).write_bytes(render_html(report, Examples(new / EXAMPLES)).encode())
             (new / JSON).write_bytes(report.to_json())
-            if not report.is_good and _holds_good_report(folder):
-                (folder / LAST_GOOD).mkdir(exist_ok=True)
-                _move(folder, folder / LAST_GOOD)
-            _move(new, folder)
+            kept = _make_way(folder, report, folder)
+            _move([new / name for name in OF_A_RUN], folder)
     except OSError as error:
         cause = error.strerror or first_line(error)
         raise CausalcheckError(f"Cannot write the report to {folder}: {cause}.") from error
+    return kept
+
+
+def write_renderings(path: Path, names: Sequence[str], folder: Path) -> Path | None:
+    """Writes a report's page or exports. Returns where files that differed from them have gone."""
+    report, table = read_report(path), examples_file(path)
+    check_free(folder, names, "--out")
+    if is_ours(folder / JSON) and _held_in(folder) != report:
+        raise CausalcheckError(f"{folder} holds another report. Name another folder with --out.")
+    held = [file for file in our_files(folder) if file.name not in (JSON, EXAMPLES)]
+    examples = Examples(table) if table.is_file() else None
+    contents = {
+        name: render_html(report, examples).encode() if name == HTML else exported(report, name)
+        for name in dict.fromkeys([*names, *(file.name for file in held)])
+    }
+    # One that differs is of another report or release, or the user has edited it.
+    differing = [file for file in held if file.read_bytes() != contents[file.name]]
+    kept = _set_aside(differing, folder, "renderings")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in [*names, *(file.name for file in differing if is_ours(folder / JSON))]:
+        (folder / name).write_bytes(contents[name])
+    return kept
 
 
 def read_report(path: Path) -> Report:
@@ -54,16 +82,51 @@ def examples_file(path: Path) -> Path:
     return path / EXAMPLES if path.is_dir() else path.with_name(EXAMPLES)
 
 
-def _move(source: Path, target: Path) -> None:
-    for name in (EXAMPLES, HTML, JSON):  # the JSON last, since it says that the others are there
-        if (source / name).is_file():
-            (source / name).replace(target / name)
+def _make_way(folder: Path, report: Report, top: Path) -> Path | None:
+    """Clears `folder` for `report`, keeping under `top` whatever that does not say again."""
+    files, earlier = our_files(folder), _held_in(folder)
+    if earlier and _says_all_of(report, earlier):
+        exports = [file for file in files if file.name in EXPORTS]
+        edited = [file for file in exports if file.read_bytes() != exported(earlier, file.name)]
+        for file in set(exports) - set(edited):
+            file.unlink()
+        return _set_aside(edited, top, "renderings")
+    last_good = top / LAST_GOOD
+    if earlier and earlier.is_good and not report.is_good and _has_room(last_good, files):
+        _make_way(last_good, earlier, top)
+        _move(files, last_good)
+        return last_good
+    label = f"{earlier.created[:19]} {earlier.study['name']}" if earlier else "report"
+    return _set_aside(files, top, label)
 
 
-def _holds_good_report(folder: Path) -> bool:
+def _says_all_of(report: Report, earlier: Report) -> bool:
+    now, then = ({c.id for c in each.claims if c.verdict != "error"} for each in (report, earlier))
+    return not then or (then <= now and not conflicts(report, earlier))
+
+
+def _held_in(folder: Path) -> Report | None:
     try:
-        return Report.from_json((folder / JSON).read_bytes()).is_good
-    except FileNotFoundError:
-        return False
-    except ValidationError:  # a later release's may well be good
-        return not (folder / LAST_GOOD).exists()
+        return read_report(folder / JSON)
+    except CausalcheckError:  # none, or a later release's
+        return None
+
+
+def _has_room(folder: Path, files: Iterable[Path]) -> bool:
+    taken = (folder / file.name for file in files if (folder / file.name).exists())
+    return (folder.is_dir() or not folder.exists()) and all(map(is_ours, taken))
+
+
+def _set_aside(files: Sequence[Path], top: Path, label: str) -> Path | None:
+    if not files:
+        return None
+    name = re.sub(r"\W+", "-", label)[:80]
+    places = (top / EARLIER / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    _move(files, place := next(place for place in places if not place.exists()))
+    return place
+
+
+def _move(files: Iterable[Path], target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        file.replace(target / file.name)

@@ -6,8 +6,9 @@ import json
 from dataclasses import dataclass
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
+from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.reports import published, summary
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.schema import ClaimResult, NotRun, Report
@@ -22,6 +23,17 @@ class Grid:
 
 
 def render_html(report: Report, examples: Examples | None = None) -> str:
+    try:
+        return _rendered(report, examples)
+    except CausalcheckError:
+        raise
+    except (TemplateError, LookupError, TypeError, ValueError) as error:
+        raise CausalcheckError(
+            f"The report is not as a run writes it, and has no page ({first_line(error)})."
+        ) from error
+
+
+def _rendered(report: Report, examples: Examples | None) -> str:
     # matplotlib takes half a second to import, which the other commands need not pay.
     from causalcheck.reports import figures
     from causalcheck.reports.side_by_side import side_by_side

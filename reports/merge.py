@@ -8,6 +8,7 @@ from typing import Any
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.study.load import FUNCTION_KEY, PATH_KEYS, PATH_OR_HUB_KEYS, places
+from causalcheck.reports.plan import RunPlan
 from causalcheck.reports.schema import ClaimResult, NotRun, Provenance, Report, Work
 
 OF_THE_HOST = ["model.device", "model.cache_gb", "model.recheck"]
@@ -15,9 +16,9 @@ OF_THE_HOST = ["model.device", "model.cache_gb", "model.recheck"]
 
 def merged(first: Report, second: Report) -> Report:
     """Refuses parts that are not of one experiment."""
-    if conflicts := _conflicts(first, second):
+    if found := conflicts(first, second):
         raise CausalcheckError(
-            f"The results are of different experiments: they differ in {', '.join(conflicts)}. "
+            f"The results are of different experiments: they differ in {', '.join(found)}. "
             "Run every part with the same study, files and release."
         )
     claims = {claim.id: claim for claim in second.claims + first.claims}
@@ -42,6 +43,7 @@ def merged(first: Report, second: Report) -> Report:
         partial=is_unexplained or any(claim.selected for claim in not_run.values()),
         claims=sorted(claims.values(), key=order),
         not_run=sorted(not_run.values(), key=order),
+        plan=_plan(first, second, claims),
         work=_work(first.work, second.work),
         provenance=_provenance(first.provenance, second.provenance),
     )
@@ -55,17 +57,17 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, value
 
 
-def _conflicts(first: Report, second: Report) -> list[str]:
-    a, b = _design(first), _design(second)
+def conflicts(first: Report, second: Report) -> list[str]:
+    a, b = design_of(first.study), design_of(second.study)
     found = [f"the study's {key}" for key in sorted(a | b) if a.get(key) != b.get(key)]
     found += ["the rules of their verdicts"] * (first.schema != second.schema)
     a, b = _contents(first.provenance), _contents(second.provenance)
     return found + [key for key in a if a[key] and b.get(key) and a[key] != b[key]]
 
 
-def _design(report: Report) -> dict[str, Any]:
+def design_of(study: dict[str, Any]) -> dict[str, Any]:
     """The study without its paths, which differ between hosts. Hashes speak for those."""
-    study = deepcopy(report.study)
+    study = deepcopy(study)
     for dotted in [*PATH_KEYS, *PATH_OR_HUB_KEYS, *OF_THE_HOST]:
         for table, name in places(study, dotted):
             table[name] = None
@@ -84,8 +86,19 @@ def _contents(origin: Provenance | None) -> dict[str, Any]:
         "the dtype": origin.dtype,
         "the engine's code": origin.engine_sha256,
         **{f"the data of {name}": sha256 for name, sha256 in origin.data.items()},
+        **{f"the metric of {tasks}": code for tasks, code in origin.metrics.items()},
         **origin.dictionaries,
     }
+
+
+def _plan(first: Report, second: Report, claims: Mapping[str, ClaimResult]) -> RunPlan | None:
+    """Each claim's entry comes from the part whose result stands."""
+    if first.plan is None or second.plan is None:
+        return None
+    planned = second.plan.claims | first.plan.claims
+    planned |= {c.id: second.plan.claims[c.id] for c in second.claims if claims[c.id] is c}
+    names_files = first.plan.names_files and second.plan.names_files
+    return replace(first.plan, claims=dict(sorted(planned.items())), names_files=names_files)
 
 
 def _provenance(first: Provenance | None, second: Provenance | None) -> Provenance | None:
@@ -97,6 +110,7 @@ def _provenance(first: Provenance | None, second: Provenance | None) -> Provenan
         data=data,
         data_sha256=digest(data) if data else first.data_sha256,
         dictionaries=first.dictionaries | second.dictionaries,
+        metrics=first.metrics | second.metrics,
         device=_both(first.device, second.device),
         system=_both(first.system, second.system),
         versions={name: _both(first.versions.get(name), last) for name, last in versions.items()},

@@ -1,13 +1,15 @@
 """What `report.json` holds. docs/report.md describes it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import AfterValidator, Field, TypeAdapter
 
 from causalcheck.engine.lab.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Conclusion, Table, Verdict
+from causalcheck.reports.plan import PlannedEffect, RunPlan
 
 SCHEMA = 2
 """Schema 1 has the same fields or fewer, but its verdicts were made under earlier rules."""
@@ -39,10 +41,6 @@ class ClaimResult:
     def is_small(self) -> bool:
         return self.verdict == "supported" and any(effect.small for effect in self.deciding_effects)
 
-    def as_error(self, reason: str) -> "ClaimResult":
-        why = [Conclusion("error", None, {})]
-        return replace(self, verdict="error", reason=reason, effects=[], tables=[], conclusions=why)
-
 
 @dataclass(frozen=True)
 class NotRun:
@@ -72,6 +70,8 @@ class Provenance:
     trained_transcoders: list[TrainedDictionary] = field(default_factory=list)
     data: dict[str, str] = field(default_factory=dict)
     dictionaries: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, str] = field(default_factory=dict)
+    """The file of each function that scores outputs, by the tasks that use it."""
     engine_sha256: str | None = None
     system: str | None = None
 
@@ -91,6 +91,20 @@ class Work:
     """Of the outputs that were generated a second time, in another batch."""
 
 
+def _has_the_basics(study: dict[str, Any]) -> dict[str, Any]:
+    """What every release has written, and every page needs."""
+    match study:
+        case {
+            "name": str(),
+            "settings": list(),
+            "claims": {"declared": list()},
+            "model": {"name": str()},
+            "statistics": {"level": float()},
+        }:
+            return study
+    raise ValueError("it lacks its name, settings, claims, model or statistics")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """The verdicts of one run of a study, with their effects and their provenance."""
@@ -104,7 +118,26 @@ class Report:
     not_run: list[NotRun] = field(default_factory=list)
     work: Work = field(default_factory=Work)
     provenance: Provenance | None
-    study: dict[str, Any]
+    study: Annotated[dict[str, Any], AfterValidator(_has_the_basics)]
+    plan: RunPlan | None = None
+
+    def planned_effects(self) -> Iterator[tuple[Finding, PlannedEffect]]:
+        for claim in self.claims if self.plan else ():
+            assert self.plan is not None
+            yield from zip(claim.effects, self.plan.claims[claim.id].effects, strict=True)
+
+    def as_errors(self, reason: str) -> "Report":
+        """The same claims, with nothing measured."""
+        assert self.plan is not None
+        nothing: dict[str, Any] = {"effects": [], "conclusions": [Conclusion("error", None, {})]}
+        claims = [
+            replace(c, verdict="error", reason=reason, tables=[], p=None, **nothing)
+            for c in self.claims
+        ]
+        planned = {c.id: replace(self.plan.claims[c.id], **nothing) for c in self.claims}
+        return replace(
+            self, claims=claims, plan=replace(self.plan, claims=self.plan.claims | planned)
+        )
 
     @property
     def effects(self) -> list[Finding]:

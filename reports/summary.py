@@ -77,12 +77,31 @@ def caveats(report: Report) -> list[str]:
         found.append(
             f"{cause}: {waiting} selected claims have no verdict." if waiting else f"{cause}."
         )
+    if unselected := _unselected(report):
+        found.append(f"This run is partial: it leaves out {unselected}.")
     if work.changed_on_recheck:
         found.append(
             f"{work.changed_on_recheck} of {work.rechecked} outputs changed when generated again "
             "in another batch. An edit that does nothing could change about as large a share."
         )
     return found
+
+
+def _unselected(report: Report) -> str | None:
+    counts = Counter(claim.claim for claim in report.not_run if not claim.selected)
+    total, parts = len(report.claims) + len(report.not_run), []
+    if counts:
+        parts.append(f"{counts.total()} of the study's {total} claims ({', '.join(counts)})")
+    seen = {claim.claim for claim in report.claims} | {claim.claim for claim in report.not_run}
+    if absent := [name for name in report.study["claims"]["declared"] if name not in seen]:
+        parts.append(f"all of {', '.join(absent)}")
+    if (
+        (plan := report.plan)
+        and plan.names_files
+        and not all(c.is_bundled for c in plan.claims.values())
+    ):
+        parts.append("any claims in files that its command does not name")
+    return ", and ".join(parts) or None
 
 
 def left_out(report: Report) -> str | None:

@@ -125,6 +125,7 @@ def run(planted_study, tmp_path, monkeypatch, capfd):
     """Runs pytest in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CI", raising=False)  # with it, pytest repeats each message in full
+    monkeypatch.delitem(sys.modules, "test_mine", raising=False)  # another test's file
 
     def run(*arguments, study=planted_study, fresh_process=False, into="claims-report", **keys):
         command = command_line(*arguments, f"--claims-report={into}", study=study, **keys)

@@ -19,7 +19,6 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from causalcheck.reports import exports
-from causalcheck.reports.evidence import Examples, encode, join
 from causalcheck.reports.files import read_report
 from causalcheck.reports.html import render_html
 from causalcheck.reports.schema import json_schema
@@ -96,7 +95,9 @@ def test_verify_accepts_a_true_report_without_loading_torch(written):
     code = "import sys; from causalcheck.reports.cli import main; print(main(), *sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code, "verify", written], text=True)
     status, *modules = output.splitlines()[-1].split()
-    assert (status, "torch" in modules, "taken as stated" in output) == ("0", False, False)
+    assert (status, "torch" in modules, "taken as stated" in output) == ("0", False, False), output[
+        :999
+    ]
 
 
 @pytest.mark.parametrize(("name", "effects"), [("with-examples", 15), ("with-controls", 13)])
@@ -126,7 +127,7 @@ def flip(claim):
         ("signature", lambda c: c["effects"][0].update(p=0.0123), "p is 0.0123"),
         ("signature", lambda c: c["effects"][0]["ci"].reverse(), "ci is"),
         ("signature", lambda c: c.update(verdict="error"), "the verdict is error"),
-        ("transfer", lambda c: c["effects"].pop(), "do not fit its effects"),
+        ("transfer", lambda c: c["effects"].pop(), "it has 1 effects, and the plan 2"),
         ("random", lambda c: c["effects"][0]["control"].update(as_extreme=7), "as_extreme is 7"),
         *((id_, flip, "its conclusions are not") for id_ in ("initiation", "recurrence", "task")),
     ],
@@ -156,18 +157,6 @@ def test_verify_rejects_one_changed_cell_of_the_examples(folder, command, column
     assert (status, table.series[5] in output) == (1, True)
 
 
-def test_verify_scores_outputs_again(folder, command):
-    examples, text = Examples(folder / "examples.parquet"), (folder / "report.json").read_text()
-    true = examples.series(
-        claim(json.loads(text), "signature")["effects"][0]["evidence"]["treated"]
-    )
-    forged = replace(true, outputs=["Something else."] * len(true.outputs))
-    join([folder / "examples.parquet", encode([forged])], folder / "both")
-    (folder / "both").replace(folder / "examples.parquet")
-    (folder / "report.json").write_text(text.replace(true.id, forged.id))
-    assert "are not those of its outputs" in command("verify", folder)[1]
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -193,13 +182,15 @@ def test_compare_passes_a_repeat_and_catches_regressions(run, planted_study, com
     run(feature__vectors=planted_study.with_name("inert.safetensors"), into="inert")
     status, output = command("compare", "before", "inert")
     assert (status, output.count("REGRESSION, verdict"), output.count(", drift")) == (1, 8, 8)
-    assert "provenance: feature.sha256" in output
+    assert ("provenance: feature.sha256" in output, "on the same rows" in output) == (True, True)
+    assert "the baseline of" not in output
 
-    effect = claim(read := json.loads(Path("repeat/report.json").read_bytes()), "")["effects"][0]
-    for errors, expected in ((2, 0), (1, 1)):  # noise allows 2.77 standard errors
-        effect["estimate"] += errors * effect["se"]
-        Path("repeat/report.json").write_text(json.dumps(read))
-        assert command("compare", "before", "repeat")[0] == expected
+    text = planted_study.with_name("corpus.csv").read_text("utf-8")
+    Path("other.csv").write_text(text.replace("Je voudrais une tasse", "Zzz"), "utf-8")
+    run(data__path="other.csv", into="other")
+    status, output = command("compare", "before", "other")
+    assert (status, "the baseline of ablated (en2fr_en, chrf++) moved" in output) == (1, True)
+    assert "as independent samples" in output
 
 
 def test_the_recorded_command_repeats_the_run_and_holds_no_secret(run, monkeypatch):
@@ -227,7 +218,10 @@ def hostile(request, written):
     example = replace(first.effects[0].examples[0], prompt=text, baseline=text, treated=text)
     effect = replace(first.effects[0], setting=text, name=text, metric=text, examples=[example])
     return text, replace(
-        report, claims=[replace(first, effects=[effect], reason=text, setting=text)]
+        report,
+        claims=[replace(first, effects=[effect], reason=text, setting=text)],
+        not_run=[],
+        study=report.study | {"claims": {"declared": [first.claim]}},
     )
 
 

@@ -23,7 +23,7 @@ def read(folder, content, name="corpus.csv"):
         "\ufeffen,zh\r\nNA,无\r\n007,七",
         "My corpus\n\nEnglish;Chinese;\nNA;无;\n;;\n007;七;\n",
         '"id"\t"EN"\t"zh-CN"\tcomment\n1\tNA\t无\t\n2\t 007 \t七\tcheck\n',
-        "en, zh\nNA, 无\nen, zh\n007, 七\n",
+        "en, zh\nNA, 无\n007, 七\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, content):

@@ -142,7 +142,7 @@ def test_a_vector_is_the_same_in_every_format(tmp_path):
 
 @pytest.mark.parametrize(
     ("array", "message"),
-    [(np.ones((2, 3)), r"\[2, 3\]"), (np.array([{}]), "Cannot read"), (np.zeros(3), "NaN")],
+    [(np.ones((2, 3)), r"\[2, 3\]"), (np.array([{}]), "Cannot read"), (np.zeros(3), "zeros")],
 )
 def test_a_file_that_is_no_vector_is_named(tmp_path, array, message):
     np.save(tmp_path / "v.npy", array)

@@ -78,7 +78,7 @@ def test_ten_kills_lose_only_the_batches_in_flight(run, study, plain):
     assert result.verified()
     started = sum(map(int, Path("started").read_text().split()))
     assert ROWS < started <= ROWS + 7 * plain["work"]["largest_batch"] < 2 * ROWS
-    assert not list(result.folder.glob(".unfinished*"))
+    assert not list(result.folder.glob(".causalcheck/unfinished"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

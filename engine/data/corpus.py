@@ -38,7 +38,9 @@ class Corpus:
 
     def column(self, name: str) -> list[str]:
         if gap := self.gaps.get(name):
-            raise CausalcheckError(f"{gap} has no '{name}' text. Fill it in or remove the row.")
+            raise CausalcheckError(
+                f"{gap} has no '{name}' text. Fill it in, as plain text, or remove the row."
+            )
         return list(self.columns[name])
 
 

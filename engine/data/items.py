@@ -7,7 +7,7 @@ from pathlib import Path
 from causalcheck.engine.data.languages import CODES
 from causalcheck.engine.errors import CausalcheckError
 
-SUFFIXES = (".jsonl", ".tar.bz2", ".tsv", ".conll", ".parquet")
+SUFFIXES = (".jsonl", ".tar.bz2", ".tsv", ".conll", ".parquet", ".jsonl.gz", ".tsv.gz", ".conll.gz")
 
 
 @dataclass(frozen=True)

@@ -23,3 +23,7 @@ def language_of(name: str) -> str | None:
     tag = CODES.get(base, base) + mark + region
     is_tag = re.fullmatch(r"[a-z]{2,3}(_[a-z0-9]{2,4})*", tag) and tag not in FILE_TYPES
     return tag if is_tag else None
+
+
+def is_known(tag: str) -> bool:
+    return tag.partition("_")[0] in CODES

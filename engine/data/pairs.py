@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from causalcheck.engine.data.delimited import read_delimited
 from causalcheck.engine.data.entities import SPLIT_BY_CHARACTER
 from causalcheck.engine.data.items import find_file
 from causalcheck.engine.data.joining import as_continuation
 from causalcheck.engine.data.languages import language_of
+from causalcheck.engine.data.rows import read_rows
 from causalcheck.engine.errors import CausalcheckError
 
 ENTITY = "{entity}"
@@ -43,17 +43,17 @@ class Pairs:
 def read_pairs(path: Path, language: str) -> Pairs:
     """Reads a file with a `language` column, a file of that language alone, or a folder of them."""
     file = find_file(path, language, "entities") if path.is_dir() else path
-    header, lines = read_delimited(
+    header, lines = read_rows(
         file,
         lambda cells: any(c <= set(map(str.lower, cells)) for c in (PAIR_COLUMNS, CLOZE_COLUMNS)),
         "names the columns of pairs, such as: id,language,prompt,known,unknown,answer",
     )
     names = [name.lower() for name in header]
     rows: dict[str, tuple[dict[str, str], str]] = {}
-    for line, typed in lines:
+    for where, typed in lines:
         # A no-break space from a web page would be a token of its own, and shift every position.
         cells = [cell.replace("\N{NO-BREAK SPACE}", " ") for cell in typed]
-        row, where = dict(zip(names, cells, strict=False)), f"{file}, line {line}"
+        row = dict(zip(names, cells, strict=False))
         needed = {"id", "language", *PAIR_COLUMNS, *CLOZE_COLUMNS}
         if empty := [name for name in row if name in needed and not row[name]]:
             raise CausalcheckError(f"{where} has no {empty[0]}. Fill it in or remove the row.")

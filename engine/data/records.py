@@ -7,14 +7,16 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from causalcheck.engine.data.delimited import read_delimited
+from causalcheck.engine.data.rows import read_rows
 from causalcheck.engine.errors import CausalcheckError
 
 Record = TypeVar("Record", bound=BaseModel)
 
 
-def _as_typed(number: str) -> str:
+def _as_typed(number: str | float) -> str | float:
     """Papers print a true minus sign, and many locales a decimal comma. `1,234` stays refused."""
+    if not isinstance(number, str):
+        return number
     return re.sub(r"(?<=\b0),|,(?!\d{3}$)", ".", number.replace("−", "-"))
 
 
@@ -24,17 +26,17 @@ Number = Annotated[float, BeforeValidator(_as_typed)]
 def read_records(path: Path, kind: type[Record], name: str) -> Iterator[tuple[Record, str]]:
     """Each row, with its file and line. `name` is what errors call the rows."""
     needed = [column for column, field in kind.model_fields.items() if field.is_required()]
-    header, rows = read_delimited(
+    header, rows = read_rows(
         path,
         lambda cells: {cell.lower() for cell in cells}.issuperset(needed),
         f"names the columns of {name}. Start it with: {','.join(kind.model_fields)}",
     )
-    for line, cells in rows:
+    for where, cells in rows:
         row = {column.lower(): cell for column, cell in zip(header, cells, strict=False) if cell}
         try:
-            yield kind.model_validate(row), f"{path}, line {line}"
+            yield kind.model_validate(row), where
         except ValidationError as error:
             problem = error.errors()[0]
             raise CausalcheckError(
-                f"{path}, line {line} has a bad '{problem['loc'][0]}'. {problem['msg']}."
+                f"{where} has a bad '{problem['loc'][0]}'. {problem['msg']}."
             ) from None

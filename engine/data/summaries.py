@@ -10,7 +10,7 @@ from pydantic import BaseModel, StringConstraints
 from causalcheck.engine.data.items import Item
 from causalcheck.engine.data.jsonl import rows_of
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.files import read_text
+from causalcheck.engine.files import check_unpacked, read_text
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -32,6 +32,7 @@ def _test_split(path: Path) -> str:
         with tarfile.open(path) as archive:
             for member in archive:
                 if member.name.endswith("_test.jsonl") and (file := archive.extractfile(member)):
+                    check_unpacked(path, member.size)
                     return file.read().decode("utf-8-sig")
     except (tarfile.TarError, OSError, EOFError, UnicodeDecodeError) as error:
         raise CausalcheckError(

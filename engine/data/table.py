@@ -1,14 +1,17 @@
 """Tables of texts: a column a language, or the columns that a task names."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from causalcheck.engine.data.aligned import aligned_rows
+from causalcheck.engine.data.answers import BETWEEN
 from causalcheck.engine.data.corpus import Corpus
+from causalcheck.engine.data.delimited import find_header
 from causalcheck.engine.data.languages import column_key, language_of
 from causalcheck.engine.data.rows import Row, read_rows
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.files import kind_of, read_text
 
 ID, DOCUMENT = "(id)", "(document)"
 LABELS = {"id": ID} | dict.fromkeys(["document", "document_id", "doc_id", "doc"], DOCUMENT)
@@ -31,16 +34,22 @@ def read_languages(path: Path) -> Corpus:
 def read_columns(
     path: Path, needed: Sequence[Sequence[str]], optional: Collection[str] = ()
 ) -> Corpus:
-    """Needs one column of each list. A .txt file is one column, `text`, without a header."""
+    """Needs one column of each list. A .txt file without a header is one column, `text`."""
 
     def is_header(cells: Sequence[str]) -> bool:
         return all(not set(map(column_key, cells)).isdisjoint(names) for names in needed)
 
     wanted = " and ".join(dict.fromkeys(" or ".join(f"'{n}'" for n in each) for each in needed))
     rows: Iterable[Row]
-    if path.suffix.lower() != ".txt":
+    lines = read_text(path).split("\n") if kind_of(path) == ".txt" else None
+    if lines is None or _has_header(lines, is_header):
         no_header = f"names {wanted}. Add it, or rename the columns."
         header, rows = read_rows(path, is_header, no_header, as_typed=True)
+    elif all("\t" in line.strip() for line in lines if line.strip()) and any(lines):
+        raise CausalcheckError(
+            f"Every line of {path} holds a tab, so it seems to be a table, but no header names "
+            f"{wanted}. Add one or, if the tabs are part of the texts, save it as JSON Lines."
+        )
     elif is_header(header := ["text"]):
         rows = aligned_rows([path])
     else:
@@ -56,9 +65,24 @@ def read_columns(
     return table
 
 
+def _has_header(lines: Sequence[str], is_header: Callable[[list[str]], bool]) -> bool:
+    """Among sentences, a lone name is a header only on the first line."""
+    found = find_header(lines, is_header, "\t")
+    return found is not None and (found[0] == 0 or "\t" in lines[found[0]])
+
+
 def read_prompts(path: Path) -> list[str]:
     table = read_columns(path, [PROMPT_COLUMNS])
-    return table.column(next(name for name in PROMPT_COLUMNS if name in table.columns))
+    return single_texts(table, next(name for name in PROMPT_COLUMNS if name in table.columns))
+
+
+def single_texts(table: Corpus, column: str) -> list[str]:
+    texts = table.column(column)
+    if lists := [id_ for id_, text in zip(table.ids, texts, strict=True) if BETWEEN in text]:
+        raise CausalcheckError(
+            f"Row {lists[0]} of {table.name} has a list as '{column}', and a prompt needs one text."
+        )
+    return texts
 
 
 def corpus_of(path: Path, names: Sequence[str | None], rows: Iterable[Row]) -> Corpus:

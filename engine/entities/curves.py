@@ -51,7 +51,7 @@ def range_table(cases: Sequence[Case], curve: Curve, rules: EntitySection) -> Ta
 
 def leakage_table(curve: Curve, random: Curve) -> Table:
     rows = []
-    for dose, outcomes in sorted(curve.items()):
+    for dose, outcomes in sorted(each for each in curve.items() if each[1]):
         tokens: Counter[str] = Counter()
         for outcome in outcomes:
             for token, percent in outcome.top_leaked:

@@ -22,7 +22,7 @@ FEWEST_ACTIVE = 0.9
 
 def judge_graph(lab: Lab, path: Path) -> Judgement:
     """Judges the claim that its features matter more to its target than other active ones."""
-    graph, entities, controls = read_graph(path), lab.entities, lab.study.controls
+    entities, graph, controls = lab.entities, read_graph(path), lab.study.controls
     [prompt] = lab.runner.model.tokenizer.encode([graph.prompt], chat=False)
     [active] = entities.active([prompt])
     present = len(graph.features & active)

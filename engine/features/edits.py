@@ -113,12 +113,19 @@ def is_frozen(edits: Sequence[AnyEdit]) -> bool:
 
 
 def name_of(arm: Arm) -> str:
-    names = [
-        f"{type(e).__name__}({e.feature.name} at layer {e.feature.layer}, {e.value:g}, {e.at})"
+    return name_of_edits(
+        name_of_edit(type(e).__name__, e.feature.name, e.feature.layer, e.value, e.at)
         if isinstance(e, Edit)
         else f"SetFeatures({len(e.features)} features)"
         for e in edits_of(arm)
-    ]
+    )
+
+
+def name_of_edit(kind: str, feature: str, layer: int, value: float, at: At) -> str:
+    return f"{kind}({feature} at layer {layer}, {value:g}, {at})"
+
+
+def name_of_edits(names: Iterable[str]) -> str:
     return " + ".join(names) or UNEDITED
 
 

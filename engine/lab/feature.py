@@ -18,6 +18,7 @@ from causalcheck.engine.features.vectors import read_direction
 from causalcheck.engine.lab.choice import Choice
 from causalcheck.engine.lab.downloads import feature_sae
 from causalcheck.engine.lab.selection import Selector
+from causalcheck.engine.model.checkpoint import depth_of
 from causalcheck.engine.study.schema import Feature
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ class FeatureSource:
         assert layer is not None
         if file := named.vectors:
             content = lab.store.file_digest(file) if file.is_file() else ""
-            return content, lambda: read_direction(file, layer)
+            depth = depth_of(lab.runner.folder)
+            return [content, depth], lambda: read_direction(file, layer, depth)
         if named.positive:
             identity = [lab.runner.identity, lab.study.prompts.chat, *self.contrast.values()]
             return identity, lambda: self._difference_of_means(layer, named.prompt or "{text}")

@@ -46,6 +46,14 @@ class Groups:
             self._found[key] = self._find(*key)
         return self._found[key]
 
+    def origin(self, feature: Direction) -> tuple[Group | None, str | None]:
+        """The group and the label under which `features` has handed it out, if it has."""
+        for (group, _, _), features in self._found.items():
+            for label, each in features.items():
+                if each is feature and group != "recurrent_features":
+                    return group, label
+        return None, None
+
     def is_stored(self, group: Group, setting: str) -> bool:
         """Whether the group is known without running the model, given the study's feature."""
         if group in DISCOVERED:

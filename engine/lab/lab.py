@@ -143,12 +143,12 @@ class Lab:
         return [example.prompt for example in self.examples(sample)]
 
     def inputs(self, sample: Sample) -> Sequence[Prompt]:
-        """What the model is run on: the prompts or, for a probability, each with its reference."""
+        """What the model is run on: the prompts or, for a probability, each with each answer."""
         self._check_unseen(sample)
-        task = self.study.tasks.own.get(sample.setting)
-        if task is None or task.generates:
+        if self.study.generates(sample.setting):
             return self.prompts(sample)
-        return [(e.prompt, e.answer(self.study.prompts.chat)) for e in self.examples(sample)]
+        chat = self.study.prompts.chat
+        return [(e.prompt, answer) for e in self.examples(sample) for answer in e.answers(chat)]
 
     def discovery_examples(self, setting: str) -> list[Example]:
         if setting not in self.study.tasks.own:

@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.edits import Arm, Scale
-from causalcheck.engine.lab.evidence import shown
+from causalcheck.engine.lab.plan import Each
+from causalcheck.engine.metrics.described import described
 from causalcheck.engine.stats.comparer import Comparer
 from causalcheck.engine.stats.effect import UNBOUNDED, Alternative
 from causalcheck.engine.stats.finding import Finding, Published, compare
 from causalcheck.engine.stats.series import Series
 from causalcheck.engine.study.examples import Sample
 from causalcheck.engine.study.fields import Measure
-from causalcheck.engine.study.published import PublishedEffect
+from causalcheck.engine.study.published import PublishedEffect, narrowed
 
 if TYPE_CHECKING:
     from causalcheck.engine.lab.lab import Lab
@@ -32,76 +34,66 @@ class Gauge:
     used: dict[str, Series]
     """Gets every series on which a finding rests."""
 
-    def compare(self, name: str, arm: Arm, against: Arm = None) -> Finding:
-        both = self._observe(against), self._observe(arm)
-        comparer = self._comparer(self._smallest_effect(arm), both)
-        finding = self._compared(name, comparer, *both)
-        return replace(
-            finding, published=self._published(arm, finding) if against is None else None
-        )
+    def compare(self, name: str, arm: Arm, against: Arm = None, is_margin: bool = False) -> Finding:
+        """`is_margin` is for a claim of no effect, whose margin no published effect narrows."""
+        baseline, treated = self._observe(against), self._observe(arm)
+        paper = self.in_the_paper(arm)
+        comparer = self._comparer(None if is_margin else paper, [baseline, treated])
+        finding = comparer.compare(name, baseline.series, treated.series)
+        if paper and isinstance(arm, Scale) and against is None and self._is_as_published(arm):
+            edit, label = f"{arm.feature.id} ×{arm.value:g}", compare(finding, paper.change)
+            printed = paper.change, paper.baseline, paper.significant
+            return replace(
+                finding, published=Published(paper.table, edit, *printed, label, finding.n)
+            )
+        return finding
 
-    def compare_with_margin(self, name: str, arm: Arm) -> Finding:
-        """For a claim of no effect, whose margin no published effect narrows."""
-        both = self._observe(None), self._observe(arm)
-        margin = self.lab.scorer.smallest_effect(self.measure, self.sample.setting)
-        finding = self._compared(name, self._comparer(margin, both), *both)
-        return replace(finding, published=self._published(arm, finding))
+    def rank(self, name: str, each: Each) -> tuple[Finding, Mapping[str, Arm]]:
+        """Sets a condition among the draws of a group, which come back too."""
+        lab, setting, count = self.lab, self.sample.setting, self.lab.study.controls.draws
+        arm, draws = each.condition(lab), each.edits(lab, setting)
+        if len(draws) < count:
+            raise CausalcheckError(
+                f"The control needs {count} draws, and there are only {len(draws)} "
+                f"{each.group.replace('_', ' ')} in {setting}. Use more discovery rows, or a "
+                "larger SAE."
+            )
+        found = self._ranked(name, arm, draws, 1)
+        if found.verdict == "supported" and (picks := len(lab.chosen[1].candidates)) > 1:
+            # The best of several would often beat single draws. Only now are more worth their cost.
+            draws, inputs = each.edits(lab, setting, picks * count), lab.inputs(self.sample)
+            lab.runner.generate([(setting, draw, inputs) for draw in draws.values()])
+            found = self._ranked(name, arm, draws, picks)
+        return found, draws
 
-    def rank(self, name: str, arm: Arm, draws: Mapping[str, Arm], picked_from: int = 1) -> Finding:
-        both = self._observe(None), self._observe(arm)
+    def in_the_paper(self, arm: Arm) -> PublishedEffect | None:
+        """For this feature and factor, at whatever position."""
+        if not isinstance(arm, Scale) or arm.feature.id is None:
+            return None
+        metric = described(self.lab.study, self.measure, self.sample.setting).name
+        return self.lab.published.find(arm.feature.id, self.sample.setting, arm.value, metric)
+
+    def _is_as_published(self, arm: Scale) -> bool:
+        return arm.at == self.lab.study.edits.at and self.sample.template is None
+
+    def _ranked(self, name: str, arm: Arm, draws: Mapping[str, Arm], picked_from: int) -> Finding:
+        baseline, treated = self._observe(None), self._observe(arm)
         drawn = {label: self._observe(draw) for label, draw in draws.items()}
-        comparer = self._comparer(self._smallest_effect(arm), [*both, *drawn.values()])
-        own = self._compared(name, comparer, *both)
+        comparer = self._comparer(self.in_the_paper(arm), [baseline, treated, *drawn.values()])
+        own = comparer.compare(name, baseline.series, treated.series)
         series = {label: each.series for label, each in drawn.items()}
-        return comparer.rank(name, own, both[1].series, series, picked_from)
-
-    def _compared(
-        self, name: str, comparer: Comparer, baseline: Observation, treated: Observation
-    ) -> Finding:
-        return replace(
-            comparer.compare(name, baseline.series, treated.series),
-            baseline_outputs=baseline.oddities,
-            treated_outputs=treated.oddities,
-            examples=shown(baseline.series, treated.series),
-        )
+        return comparer.rank(name, own, treated.series, series, picked_from)
 
     def _observe(self, arm: Arm) -> Observation:
         observation = self.lab.observer.observe(self.sample, arm, self.measure)
         self.used[observation.series.id] = observation.series
         return observation
 
-    def _comparer(self, smallest_effect: float, observed: Sequence[Observation]) -> Comparer:
+    def _comparer(self, paper: PublishedEffect | None, observed: Sequence[Observation]) -> Comparer:
         lab, setting = self.lab, self.sample.setting
-        unit = lab.scorer.unit(self.measure, setting)
+        metric = described(lab.study, self.measure, setting)
+        unit, smallest = metric.unit, narrowed(metric.smallest_effect, paper, self.expect)
         if unit.bounds == UNBOUNDED and all(each.is_boolean for each in observed):
             unit = replace(unit, bounds=(0, 1))
         signature = lab.metric(self.measure, setting).signature
-        return Comparer(lab.study.statistics, self.expect, smallest_effect, signature, unit)
-
-    def _smallest_effect(self, arm: Arm) -> float:
-        """At most half of what the paper finds, or an exact replication could be refuted."""
-        size = self.lab.scorer.smallest_effect(self.measure, self.sample.setting)
-        paper = self._in_the_paper(arm)
-        if not (paper and paper.significant and paper.change):
-            return size
-        is_claimed = self.expect in ("two-sided", "greater" if paper.change > 0 else "less")
-        return min(size, abs(paper.change) / 2) if is_claimed else size
-
-    def _in_the_paper(self, arm: Arm) -> PublishedEffect | None:
-        """For this feature and factor, at whatever position."""
-        if not isinstance(arm, Scale) or arm.feature.id is None:
-            return None
-        metric = self.lab.metric(self.measure, self.sample.setting).name
-        return self.lab.published.find(arm.feature.id, self.sample.setting, arm.value, metric)
-
-    def _published(self, arm: Arm, effect: Finding) -> Published | None:
-        """Only for the very edit that was published: the same feature, factor and position."""
-        paper = self._in_the_paper(arm)
-        if not (paper and isinstance(arm, Scale)):
-            return None
-        if arm.at != self.lab.study.edits.at or self.sample.template is not None:
-            return None
-        edit, agreement = f"{arm.feature.id} ×{arm.value:g}", compare(effect, paper.change)
-        return Published(
-            paper.table, edit, paper.change, paper.baseline, paper.significant, agreement, effect.n
-        )
+        return Comparer(lab.study.statistics, self.expect, smallest, signature, unit)

@@ -79,7 +79,25 @@ def _row(lab: Lab, step: Step, has_model: bool, has_feature: bool) -> list[str |
         elif has_model:
             stored = prompts - len(lab.runner.missing([(setting, None, lab.inputs(step.sample))]))
     missing = arms * prompts - stored
-    return [*label, arms, prompts, stored, missing, missing * lab.study.decoding.max_new_tokens]
+    return [
+        *label,
+        arms,
+        prompts,
+        stored,
+        missing,
+        missing * _most_tokens(lab, step.sample, has_model),
+    ]
+
+
+def _most_tokens(lab: Lab, sample: Sample, has_model: bool) -> int:
+    """Of one output or, where answers are scored, of the longest answer."""
+    study = lab.study
+    if study.generates(sample.setting):
+        return study.decoding.max_new_tokens
+    answers = [(e.prompt, a) for e in lab.examples(sample) for a in e.answers(study.prompts.chat)]
+    if not has_model:
+        return max(len(answer.encode()) for _, answer in answers)  # a token holds at least a byte
+    return max(len(lab.runner.tokens_of(pair)[1]) for pair in answers)
 
 
 def _has_data(lab: Lab, setting: str) -> bool:

@@ -15,7 +15,7 @@ from causalcheck.engine.model.checkpoint import checkpoint_files
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
 from causalcheck.engine.model.queue import Row
-from causalcheck.engine.model.tokenizer import Tokenizer
+from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
 from causalcheck.engine.progress import progress_bar
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Prompt
@@ -110,6 +110,14 @@ class Runner:
             raise CausalcheckError(OVERFLOW)
         return found
 
+    def likelihoods_anew(self, arm: Arm, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
+        """From the model itself, whatever the store holds."""
+        work = {str(place): (0, pair) for place, pair in enumerate(pairs)}
+        found = {
+            k: v for part in (self._score(work, [arm]) if work else ()) for k, v in part.items()
+        }
+        return [likelihood_of(found[key]) for key in work]
+
     def _stored(self, request: Request) -> list[bytes]:
         keys = self.keys(*request[1:])
         if len(stored := self.store.get(keys)) < len(set(keys)):
@@ -175,15 +183,15 @@ class Runner:
             "generation", self.identity, describe(arm), self.study.decoding.model_dump()
         )
         for prompt in set(prompts) - self._token_digests.keys():
-            self._token_digests[prompt] = digest(self._tokens(prompt))
+            self._token_digests[prompt] = digest(self.tokens_of(prompt))
         return [row_key(common, self._token_digests[prompt]) for prompt in prompts]
 
-    def _tokens(self, prompt: Prompt) -> object:
-        """All that the model is given, whatever a chat template has added."""
+    def tokens_of(self, prompt: Prompt) -> tuple[Tokens, Tokens]:
+        """The prompt's, with whatever a chat template has added, and those of its answer."""
         chat = self.study.prompts.chat
         if isinstance(prompt, str):
-            return self._tokenizer.encode([prompt], chat)
-        return self._tokenizer.encode_continued([prompt[0]], [prompt[1]], chat, None)
+            return self._tokenizer.encode([prompt], chat)[0], ()
+        return self._tokenizer.encode_continued([prompt[0]], [prompt[1]], chat, None)[0]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -10,27 +10,23 @@ from pathlib import Path
 import numpy as np
 
 from causalcheck.engine.digest import digest, row_key, source_digest, texts_digest
-from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import Download
-from causalcheck.engine.metrics.chrf import ChrF
+from causalcheck.engine.metrics.best_of import best_statistics
 from causalcheck.engine.metrics.comet.checkpoint import comet_downloads, comet_files
 from causalcheck.engine.metrics.comet.external import External
 from causalcheck.engine.metrics.comet.metric import Comet
-from causalcheck.engine.metrics.entity_f1 import EntityF1
+from causalcheck.engine.metrics.described import WITHOUT_A_MODEL, described
 from causalcheck.engine.metrics.fasttext import FastTextDownload, FastTextNonTranslation
 from causalcheck.engine.metrics.function import Function
 from causalcheck.engine.metrics.metric import Inputs, Metric
-from causalcheck.engine.metrics.non_translation import NonTranslation, untranslated
+from causalcheck.engine.metrics.non_translation import NonTranslation
 from causalcheck.engine.metrics.probability import Probability
-from causalcheck.engine.metrics.rouge import RougeL
 from causalcheck.engine.stats.bootstrap import Array
-from causalcheck.engine.stats.effect import UNBOUNDED
-from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Example
 from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
-from causalcheck.engine.study.task_sections import OwnTask
 
 ROWS_A_SAVE = 20_000
 
@@ -44,31 +40,20 @@ class Scorer:
 
     def metric(self, measure: Measure, setting: str) -> Metric | Probability:
         """Loads the metric's model, if it has one, and so finds out if it cannot be used."""
-        metrics = self._study.metrics
-        match self._kind(measure, setting):
-            case "own":
-                return self._own_metric(self._study.tasks.own[setting])
-            case "summarization":
-                return RougeL()
-            case "ner":
-                return EntityF1()
+        metrics, task = self._study.metrics, self._study.tasks.own.get(setting)
+        name = described(self._study, measure, setting).name
+        if task and task.names_a_function:
+            return self._function(task)
+        match name:
+            case "probability" | "log_probability":
+                return Probability(name)
             case "non_translation" if metrics.language_id == "fasttext":
                 return self._fasttext
             case "non_translation":
                 return NonTranslation([*metrics.languages, *Setting.parse(setting)])
-            case _ if (name := getattr(metrics, measure)) != "comet":
-                return _by_name(name)
-        return self._comet
-
-    def unit(self, measure: Measure, setting: str) -> Unit:
-        if self._kind(measure, setting) == "non_translation":
-            return untranslated(Setting.parse(setting).target)
-        return self.metric(measure, setting).unit
-
-    def smallest_effect(self, measure: Measure, setting: str) -> float:
-        if task := self._study.tasks.own.get(setting):
-            return task.margin
-        return float(getattr(self._study.statistics.smallest_effect, self._kind(measure, setting)))
+            case "comet":
+                return self._comet
+        return WITHOUT_A_MODEL[name]
 
     def statistics(
         self, metric: Metric, outputs: Sequence[str], examples: Sequence[Example], setting: str
@@ -76,7 +61,7 @@ class Scorer:
         """[rows, sufficient statistics]. One process at a time scores a setting."""
         inputs = starmap(metric.inputs, zip(outputs, examples, strict=True))
         if isinstance(metric, Function):  # what it imports could change unseen, so nothing is kept
-            return np.array(metric.statistics(list(inputs)))
+            return np.array(best_statistics(metric, list(inputs)))
         common = digest("score", metric.name, metric.signature, self._code)
         if common not in self._shelves:
             label = f"scores by {metric.name}: {metric.signature}"
@@ -90,22 +75,6 @@ class Scorer:
             rows = _by_row(store, metric, list(inputs), common, lock=digest(common, setting))
             store.put(stored := {key: np.array(rows, "<f8").tobytes()})
         return np.frombuffer(stored[key], "<f8").reshape(len(outputs), -1)
-
-    def _own_metric(self, task: OwnTask) -> Metric | Probability:
-        if task.names_a_function:
-            return self._function(task.metric, task.unit, task.bounds or UNBOUNDED)
-        return _by_name(task.metric) if task.generates else Probability(task.metric)
-
-    def _kind(self, measure: Measure, setting: str) -> str:
-        """The measure or, for `task_score`, the task."""
-        known = self._study.measures_of(setting)
-        if measure not in known:
-            raise CausalcheckError(
-                f"Unknown measure '{measure}' for {setting}. {suggest(measure, known)}"
-            )
-        if setting in self._study.tasks.own:
-            return "own"
-        return setting.partition("_")[0] if measure == "task_score" else measure
 
     @cached_property
     def _fasttext(self) -> Metric:
@@ -152,7 +121,7 @@ def _by_row(
         rows = list(missing.items())
         for start in range(0, len(rows), ROWS_A_SAVE):
             part = dict(rows[start : start + ROWS_A_SAVE])
-            scored = zip(part, metric.statistics(list(part.values())), strict=True)
+            scored = zip(part, best_statistics(metric, list(part.values())), strict=True)
             yield {key: json.dumps(row).encode() for key, row in scored}
 
     keys = [row_key(common, texts_digest(row)) for row in inputs]
@@ -163,10 +132,6 @@ def _by_row(
 @lru_cache(maxsize=16)
 def _digest_of(examples: tuple[Example, ...]) -> str:
     return texts_digest([text for example in examples for text in example.content])
-
-
-def _by_name(name: str) -> Metric:
-    return ChrF() if name == "chrf++" else RougeL()
 
 
 def _fasttext_download(cache: Path) -> FastTextDownload:

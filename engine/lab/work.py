@@ -31,11 +31,9 @@ def _find_features(lab: Lab, plan: Plan) -> None:
     undiscovered = plan.needs_discovery and not lab.discoverer.is_stored()
     if undiscovered or not lab.feature_source.is_stored():
         # Finding features is slow, so find a prompt that is too long first.
-        samples = {step.sample: None for step in plan.steps}
-        prompts = list({prompt: None for sample in samples for prompt in lab.prompts(sample)})
-        lab.runner.model.tokenizer.encode(
-            prompts, study.prompts.chat, study.decoding.max_new_tokens
-        )
+        for sample in {step.sample: None for step in plan.steps}:
+            room = study.decoding.max_new_tokens if study.generates(sample.setting) else 1
+            lab.runner.model.tokenizer.encode(lab.prompts(sample), study.prompts.chat, room)
     _ = lab.feature, plan.needs_discovery and lab.discovery
 
 

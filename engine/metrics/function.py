@@ -2,27 +2,42 @@
 
 import math
 import runpy
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 
 import numpy as np
 
-from causalcheck.engine.digest import file_digest
+from causalcheck.engine.digest import digest, file_digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.stats.bootstrap import Array, mean
-from causalcheck.engine.stats.effect import UNBOUNDED, Bounds
+from causalcheck.engine.stats.effect import UNBOUNDED
 from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.study.examples import Example
+from causalcheck.engine.study.task_sections import OwnTask
+
+
+def name_of_function(task: OwnTask) -> str:
+    """With its brackets, the name can never be taken for that of a corpus metric."""
+    return f"{task.metric.rpartition(':')[2]}()"
+
+
+def unit_of_function(task: OwnTask) -> Unit:
+    return Unit(task.unit or f"on {name_of_function(task)}", task.bounds or UNBOUNDED)
 
 
 class Function:
-    def __init__(self, address: str, unit: str | None = None, bounds: Bounds = UNBOUNDED) -> None:
-        """`address` is `file.py:function` or `package.module:function`."""
-        place, _, name = address.rpartition(":")
+    def __init__(self, task: OwnTask) -> None:
+        """The task's metric is `file.py:function` or `package.module:function`."""
+        place, _, name = task.metric.rpartition(":")
+        self._beside = _Neighbours(Path(place).parent if place.endswith(".py") else None)
         try:
-            names = runpy.run_path(place) if place.endswith(".py") else vars(resolve_name(place))
+            with self._beside.importable():
+                names = runpy.run_path(place) if self._beside.folder else vars(resolve_name(place))
         except Exception as error:  # the user's module may raise anything
             raise CausalcheckError(
                 f"Cannot load the metric's module {place}: {first_line(error)}. Correct it, or "
@@ -33,16 +48,16 @@ class Function:
             raise CausalcheckError(f"{place} has no function '{name}'. {suggest(name, functions)}")
         self._function: Callable[[str, str], float] = names[name]
         file = Path(names["__file__"])
-        # With its brackets, the name can never be taken for that of a corpus metric.
-        self.name, self.signature = f"{name}()", f"{file.name} {file_digest(file)[:12]}"
-        self.unit = Unit(unit or f"on {self.name}", bounds)
+        self.name, self.unit = name_of_function(task), unit_of_function(task)
+        self.signature = f"{file.name} {self._beside.code(file)[:12]}"
 
     def inputs(self, output: str, example: Example) -> Inputs:
         return output, example.reference
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         """True and False stay as they are, since they show the metric's range."""
-        return [[self._score_of(*row), True] for row in inputs]
+        with self._beside.importable():
+            return [[self._score_of(*row), True] for row in inputs]
 
     def score(self, sums: Array) -> Array:
         return mean(sums)
@@ -61,3 +76,40 @@ class Function:
                 "outside the task's bounds. Correct the metric or the bounds."
             )
         return bool(value) if isinstance(value, bool | np.bool_) else float(value)
+
+
+class _Neighbours:
+    """The modules beside a metric's file. They are its own, and no other import sees them."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder, self._modules = folder, dict[str, ModuleType]()
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        if self.folder is None:
+            yield
+            return
+        others, writes_bytecode = sys.modules.keys() - self._modules.keys(), sys.dont_write_bytecode
+        sys.modules.update(
+            {name: m for name, m in self._modules.items() if name not in sys.modules}
+        )
+        sys.path.insert(0, str(self.folder))
+        sys.dont_write_bytecode = True  # which goes by the second, and could replay an edited file
+        try:
+            yield
+        finally:
+            sys.path.remove(str(self.folder))
+            sys.dont_write_bytecode = writes_bytecode
+            for name in sys.modules.keys() - others:
+                if self._holds(name, sys.modules[name]):
+                    self._modules[name] = sys.modules.pop(name)
+
+    def code(self, file: Path) -> str:
+        """A hash of the file, and of the neighbours that it imported."""
+        files = sorted(Path(m.__file__) for m in self._modules.values() if m.__file__)
+        return digest(list(map(file_digest, [file, *files]))) if files else file_digest(file)
+
+    def _holds(self, name: str, module: ModuleType) -> bool:
+        assert self.folder is not None
+        top, file = self.folder / name.partition(".")[0], getattr(module, "__file__", None)
+        return isinstance(file, str) and top in (Path(file).with_suffix(""), *Path(file).parents)

@@ -1,6 +1,7 @@
 """Finding a model's files, without loading them."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
@@ -18,8 +19,10 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
     """The folder of a model that the engine can run, downloaded if need be."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        if is_downloaded(str(name), revision):
-            with disable_progress_bars():
+        if cached := _cached_folder(str(name), revision):
+            # Transformers leaves out files that it has no use for, and the engine has none either.
+            folder = cached
+            with disable_progress_bars(), suppress(CausalcheckError):
                 folder = _snapshot(str(name), revision, FILES, download)
         else:
             # The configuration comes first, so that a refusal costs no download of weights.
@@ -32,15 +35,23 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
 
 
 def is_downloaded(name: str, revision: str | None = None) -> bool:
-    if Path(name).expanduser().is_dir():
-        return True
-    config = cached_file(name, "config.json", revision=revision)
-    return config is not None and any(config.parent.glob("*.safetensors"))
+    return Path(name).expanduser().is_dir() or _cached_folder(name, revision) is not None
+
+
+def depth_of(folder: Path) -> int | None:
+    config = json.loads((folder / "config.json").read_bytes())
+    depth: int | None = config.get("text_config", config).get("num_hidden_layers")
+    return depth
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
     """The weights, configuration and tokenizer."""
     return sorted(path for pattern in FILES for path in folder.glob(pattern))
+
+
+def _cached_folder(name: str, revision: str | None) -> Path | None:
+    config = cached_file(name, "config.json", revision=revision)
+    return config.parent if config and any(config.parent.glob("*.safetensors")) else None
 
 
 def _snapshot(name: str, revision: str | None, patterns: list[str], download: bool) -> Path:

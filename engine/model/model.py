@@ -21,7 +21,7 @@ from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.hardware import GIB, Hardware
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
-from causalcheck.engine.model.tokenizer import Tokenizer
+from causalcheck.engine.model.tokenizer import Text, Tokenizer
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class Model:
 
     def generate(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Text],
         arms: Sequence[Arm] = (None,),
         *,
         max_new_tokens: int = 64,
@@ -96,7 +96,7 @@ class Model:
 
     def stream(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Text],
         arms: Sequence[Arm],
         pairs: Sequence[tuple[int, int]],
         max_new_tokens: int,
@@ -133,7 +133,7 @@ class Model:
 
     def score(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Text],
         continuations: Sequence[str],
         arms: Sequence[Arm] = (None,),
         *,
@@ -172,7 +172,7 @@ class Model:
 
     def activations(
         self,
-        prompts: Sequence[str],
+        prompts: Sequence[Text],
         layers: Sequence[int],
         positions: Literal["all"] | Sequence[int] = (-1,),
         arm: Arm = None,

@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
+
 from causalcheck.engine.errors import CausalcheckError, first_line
 
 Tokens = tuple[int, ...]
+Text = str | Sequence[Mapping[str, str]]
+"""A prompt: plain text, or chat messages with a role and a content each."""
 MOST_CHARACTERS = 1_000_000
 TEMPLATE_DATE = datetime(2024, 7, 26)
 """What a chat template prints as today, so that a prompt is the same on every day."""
@@ -30,7 +34,7 @@ class Tokenizer:
         self._context = context
         self.bos: int | None = self._tokenizer.bos_token_id
 
-    def encode(self, prompts: Sequence[str], chat: bool, new_tokens: int = 0) -> list[Tokens]:
+    def encode(self, prompts: Sequence[Text], chat: bool, new_tokens: int = 0) -> list[Tokens]:
         """Each prompt's tokens, checked to leave room for `new_tokens`."""
         if isinstance(prompts, str):
             raise CausalcheckError("Give a list of prompts, not one string.")
@@ -40,7 +44,7 @@ class Tokenizer:
         return encoded
 
     def encode_continued(
-        self, prompts: Sequence[str], continuations: Sequence[str], chat: bool, most: int | None
+        self, prompts: Sequence[Text], continuations: Sequence[str], chat: bool, most: int | None
     ) -> list[tuple[Tokens, Tokens]]:
         """Each prompt's tokens, and at most `most` of its continuation's, encoded in context."""
         if len(prompts) != len(continuations):
@@ -54,7 +58,9 @@ class Tokenizer:
         ):
             tokens, rest = self._parted(tokens, prompt, text, chat)
             if not (rest := rest[:most]):
-                raise CausalcheckError(f"The continuation of {prompt[:40]!r} is empty. Give text.")
+                raise CausalcheckError(
+                    f"The continuation of {_start_of(prompt)} is empty. Give text."
+                )
             self._check_fits(prompt, tokens, len(rest))
             pairs.append((tokens, rest))
         return pairs
@@ -80,7 +86,7 @@ class Tokenizer:
         )
 
     def _parted(
-        self, tokens: Tokens, prompt: str, continuation: str, chat: bool
+        self, tokens: Tokens, prompt: Text, continuation: str, chat: bool
     ) -> tuple[Tokens, Tokens]:
         """The prompt's tokens and the continuation's. `tokens` are those of the prompt alone."""
         text, special = self._rendered(prompt, chat)
@@ -104,37 +110,62 @@ class Tokenizer:
             text, add_special_tokens=special, return_offsets_mapping=True, verbose=False
         )
 
-    def _rendered(self, prompt: str, chat: bool) -> tuple[str, bool]:
+    def _rendered(self, prompt: Text, chat: bool) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
-        if len(prompt) > MOST_CHARACTERS:
+        messages = _messages(prompt)
+        if (length := sum(len(message["content"]) for message in messages)) > MOST_CHARACTERS:
             raise CausalcheckError(
-                f"The prompt that starts {prompt[:60]!r} has {len(prompt):,} characters, and the "
+                f"The prompt that starts {_start_of(prompt)} has {length:,} characters, and the "
                 f"limit is {MOST_CHARACTERS:,}. Shorten it."
             )
-        if chat:
-            if not self._tokenizer.chat_template:
-                raise CausalcheckError("The model has no chat template. Use raw prompts.")
-            prompt = self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}],
-                add_generation_prompt=True,
-                tokenize=False,
-                chat_template=_dated(self._tokenizer.get_chat_template()),
+        if isinstance(prompt, str) and not chat:
+            return prompt, self.bos is None or not prompt.startswith(self._tokenizer.bos_token)
+        if not self._tokenizer.chat_template:
+            raise CausalcheckError("The model has no chat template. Use raw prompts.")
+        template = _dated(self._tokenizer.get_chat_template())
+        try:
+            text = self._tokenizer.apply_chat_template(
+                messages, chat_template=template, add_generation_prompt=True, tokenize=False
             )
-        holds_bos = self.bos is not None and prompt.startswith(self._tokenizer.bos_token)
-        return prompt, not (chat or holds_bos)
+        except TemplateError as error:
+            raise CausalcheckError(
+                f"The model's chat template refuses the prompt that starts {_start_of(prompt)}: "
+                f"{first_line(error)}."
+            ) from error
+        return text, False
 
     def _tokens(self, text: str, special: bool) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
-    def _check_fits(self, prompt: str, tokens: Tokens, new_tokens: int) -> None:
+    def _check_fits(self, prompt: Text, tokens: Tokens, new_tokens: int) -> None:
         if not tokens:
             raise CausalcheckError("A prompt is empty. Give the model at least one token.")
         if len(tokens) + new_tokens > self._context:
             raise CausalcheckError(
-                f"The prompt that starts {prompt[:60]!r} has {len(tokens)} tokens; with "
+                f"The prompt that starts {_start_of(prompt)} has {len(tokens)} tokens; with "
                 f"{new_tokens} new ones it passes the model's context of {self._context}. "
                 "Shorten the prompt, or ask for fewer new tokens."
             )
+
+
+def _messages(prompt: Text) -> list[dict[str, str]]:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    listed: list[Any] = list(prompt) if isinstance(prompt, Sequence) else []
+    if not listed or not all(
+        isinstance(each, Mapping) and isinstance(each.get(key), str)
+        for each in listed
+        for key in ("role", "content")
+    ):
+        raise CausalcheckError(
+            f"{prompt!r:.60} is no prompt. Give a list of prompts, each a text or a list of "
+            "messages with a role and a content."
+        )
+    return list(map(dict, listed))
+
+
+def _start_of(prompt: Text) -> str:
+    return repr(_messages(prompt)[-1]["content"][:60])
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.stats.allowance import Array as Array
@@ -24,6 +24,7 @@ Statistic = Callable[[Array], Array]
 
 MOST_RESAMPLES = 1_000_000
 BLOCK_CELLS = 2**24
+CELLS_A_PRODUCT = 2**18
 LEAST_SPREAD = 0.25
 
 
@@ -137,6 +138,12 @@ def _p_of(alternative: Alternative, greater: float, less: float) -> float:
     return {"greater": greater, "less": less, "two-sided": two_sided}[alternative]
 
 
+def influence_of(statistic: Statistic, rows: Array, clusters: ArrayLike) -> Array:
+    """What each cluster adds to a score's error. Its square sums to the score's variance."""
+    [sums] = _by_cluster(clusters, rows)
+    return _influence(statistic, sums)
+
+
 def mean(sums: Array) -> Array:
     """The mean, from the sufficient statistics (score, 1)."""
     return sums[..., 0] / sums[..., 1]
@@ -186,14 +193,20 @@ def _influence(statistic: Statistic, clusters: Array) -> Array:
 
 def _weights(clusters: int, resamples: int, seed: int) -> Iterator[Array]:
     """How often each cluster is drawn: [clusters, resamples], in blocks of bounded memory."""
-    size = max(1, BLOCK_CELLS // clusters)
+    size, part = (max(1, cells // clusters) for cells in (BLOCK_CELLS, CELLS_A_PRODUCT))
     for start in range(0, resamples, size):
-        yield _block(clusters, min(size, resamples - start), (seed, start))
+        block = _block(clusters, min(size, resamples - start), (seed, start))
+        for first in range(0, len(block), part):
+            yield block[first : first + part].astype(float).T
 
 
-@lru_cache(maxsize=6)  # the effects of a study all draw the same resamples
-def _block(clusters: int, resamples: int, seed: tuple[int, int]) -> Array:
-    draws = np.random.default_rng(seed).integers(clusters, size=(resamples, clusters))
-    draws += np.arange(resamples)[:, None] * clusters
-    counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-    return counts.T.astype(float, order="C")
+@lru_cache(maxsize=32)  # the effects of a study all draw the same resamples
+def _block(clusters: int, resamples: int, seed: tuple[int, int]) -> NDArray[np.uint8]:
+    """In bytes, so that those of 50,000 clusters can be kept. No count comes near 255."""
+    random = np.random.default_rng(seed)
+    counts = np.empty((resamples, clusters), np.uint8)
+    for part in np.array_split(counts, -(-counts.size // CELLS_A_PRODUCT)):
+        draws = random.integers(clusters, size=part.shape)
+        draws += np.arange(len(part))[:, None] * clusters
+        part[:] = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return counts

@@ -9,6 +9,7 @@ from causalcheck.engine.stats.control import against_draws
 from causalcheck.engine.stats.effect import Alternative, Effect
 from causalcheck.engine.stats.finding import Evidence, Finding, SecondTest
 from causalcheck.engine.stats.series import UNEDITED, Series, mean_of
+from causalcheck.engine.stats.shown import oddities, shown
 from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.stats.verdicts import judge
 from causalcheck.engine.study.schema import Statistics
@@ -40,6 +41,9 @@ class Comparer:
             detectable_effect=effect.smallest_detectable(level),
             fired_rows=int(treated.fired.sum()),
             changed_rows=int(treated.differs_from(baseline).sum()),
+            baseline_outputs=oddities(baseline),
+            treated_outputs=oddities(treated),
+            examples=shown(baseline, treated),
             setting=treated.setting,
             percentile=self._papers_test(baseline, treated, effect),
             evidence=self._evidence(name, baseline.id, treated.id, {}),

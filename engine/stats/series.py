@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from causalcheck.engine.digest import digest, texts_digest
+from causalcheck.engine.redaction import redacted
 from causalcheck.engine.stats.bootstrap import Array, Statistic, mean
 
 UNEDITED = "baseline"
@@ -23,6 +25,10 @@ class Rows:
     clusters: Sequence[str]
     prompts: Sequence[str]
     references: Sequence[str]
+
+    @classmethod
+    def without_secrets(cls, *columns: Sequence[str]) -> Self:
+        return cls(*redacted(list(map(list, columns))))
 
     @cached_property
     def sha256(self) -> str:
@@ -43,11 +49,14 @@ class Series:
     statistics: Array
     """[rows, sufficient statistics]."""
     score: Statistic = mean
+    flags: NDArray[np.bool_] | None = None
+    """For each output, whether it copies its source, and whether it was cut off."""
 
     @cached_property
     def id(self) -> str:
         """A hash of all that it holds, so that a changed row is found out."""
         numbers = hashlib.sha256(self.fired.tobytes() + self.statistics.astype("<f8").tobytes())
+        numbers.update(b"" if self.flags is None else self.flags.tobytes())
         texts = texts_digest([self.setting, self.arm, self.metric, *(self.outputs or ())])
         return digest(self.rows.sha256, texts, numbers.hexdigest())[:24]
 

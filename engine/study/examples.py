@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from causalcheck.engine.data.answers import accepted
 from causalcheck.engine.data.copies import merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.items import Item
@@ -56,11 +57,15 @@ class Example:
             self.target_language,
         )
 
-    def answer(self, chat: bool) -> str:
-        """The reference, as it would follow the prompt."""
+    def answers(self, chat: bool) -> list[str]:
+        """Each accepted answer, as it would follow the prompt."""
+        texts = accepted(self.reference)
         if self.separator is not None:
-            return self.separator + self.reference
-        return self.reference.lstrip() if chat else as_continuation(self.prompt, self.reference)
+            return [self.separator + text for text in texts]
+        return [text.lstrip() if chat else as_continuation(self.prompt, text) for text in texts]
+
+    def answer(self, chat: bool) -> str:
+        return self.answers(chat)[0]
 
 
 def templates_of(study: Study, setting: str) -> list[str]:

@@ -1,18 +1,20 @@
 """From the file of a study's own task to its examples."""
 
 from collections.abc import Sequence
+from itertools import product
 from string import Formatter
 
+from causalcheck.engine.data.answers import accepted, as_one
 from causalcheck.engine.data.copies import gist, merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.data.split import split
-from causalcheck.engine.data.table import PROMPT_COLUMNS, read_columns
+from causalcheck.engine.data.table import PROMPT_COLUMNS, read_columns, single_texts
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.study.examples import Example
 from causalcheck.engine.study.schema import Study
 
-REFERENCE_COLUMNS = ("reference", "label", "answer")
+REFERENCE_COLUMNS = ("reference", "label", "answer", "answers")
 MOST_DISCOVERY_ROWS = 32
 
 
@@ -27,9 +29,11 @@ def own_examples(study: Study, name: str) -> tuple[list[Example], list[Example]]
     prompts = _filled(table, task.prompt, PROMPT_COLUMNS)
     references = _filled(table, task.reference, REFERENCE_COLUMNS)
     # A probability is that of the reference as it was typed, with the indentation of code.
-    references = [text.strip() if task.generates else text.rstrip() for text in references]
+    trim = str.strip if task.generates else str.rstrip
+    references = [as_one(map(trim, accepted(text))) for text in references]
     sources = _filled(table, None, [*_columns(task.prompt or ""), *PROMPT_COLUMNS])
-    cells = [table.column(column) for column in _columns(task.prompt or "")]
+    default = [column for column in PROMPT_COLUMNS if column in table.columns][:1]
+    cells = [single_texts(table, c) for c in (_columns(task.prompt) if task.prompt else default)]
     documents = merge_copies(prompts, table.documents)
     examples = [
         Example(
@@ -66,4 +70,5 @@ def _filled(table: Corpus, template: str | None, defaults: Sequence[str]) -> lis
     parts: list[Sequence[str]] = [[""] * len(table)]
     for literal, name, _, _ in Formatter().parse(template):
         parts += [[literal] * len(table), *([table.column(column_key(name))] if name else [])]
-    return ["".join(row) for row in zip(*parts, strict=True)]
+    # A list of answers fills the template once for each.
+    return [as_one(map("".join, product(*map(accepted, row)))) for row in zip(*parts, strict=True)]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from causalcheck.engine.data.records import Number, read_records
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.stats.effect import Alternative
 
 FeatureId = tuple[int, int]
 """A layer, and an index in its dictionary."""
@@ -26,6 +27,14 @@ class PublishedEffect(BaseModel, frozen=True, allow_inf_nan=False):
     change: Number
     baseline: Number | None = None
     significant: bool | None = None
+
+
+def narrowed(smallest_effect: float, paper: PublishedEffect | None, claimed: Alternative) -> float:
+    """At most half of what the paper finds, or an exact replication could be refuted."""
+    if not (paper and paper.significant and paper.change):
+        return smallest_effect
+    is_claimed = claimed in ("two-sided", "greater" if paper.change > 0 else "less")
+    return min(smallest_effect, abs(paper.change) / 2) if is_claimed else smallest_effect
 
 
 class PublishedEffects:

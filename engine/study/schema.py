@@ -313,6 +313,16 @@ class Study(Section):
             self.dictionaries or self.selection or (named and (named.sae or named.neuronpedia))
         )
 
+    def generates(self, setting: str) -> bool:
+        """False where given answers are scored."""
+        task = self.tasks.own.get(setting)
+        return task is None or task.generates
+
+    def users_of_the_metric(self, task: str) -> str:
+        """Names a function's file by the tasks that use it, since hosts keep it in other places."""
+        files = {name: each.metric.rpartition(":")[0] for name, each in self.tasks.own.items()}
+        return ", ".join(name for name, file in files.items() if file == files[task])
+
     def measures_of(self, setting: str) -> list[Measure]:
         if setting in self.tasks.own:
             return ["task_score", "quality"]

@@ -1,34 +1,16 @@
 """The outputs to count and to show beside an effect."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
-
 from causalcheck.engine.stats.finding import Comparison, Oddities
 from causalcheck.engine.stats.series import Series
-from causalcheck.engine.study.examples import Example
-
-if TYPE_CHECKING:
-    from causalcheck.engine.model.model import Generation
 
 RANDOM_EXAMPLES = 3
 
 
-def oddities(examples: Sequence[Example], outputs: Sequence[Generation]) -> Oddities:
-    def copies(text: str, source: str) -> bool:
-        # Nearly every output is told from its source by its first few letters.
-        return source.startswith(_letters(text[:8])) and _letters(text) == source != ""
-
-    return Oddities(
-        empty=sum(not output.text.strip() for output in outputs),
-        copied_source=sum(
-            copies(output.text, _letters(example.source))
-            for output, example in zip(outputs, examples, strict=True)
-        ),
-        cut_off=sum(output.stop == "length" for output in outputs),
-    )
+def oddities(series: Series) -> Oddities | None:
+    if series.outputs is None or series.flags is None:
+        return None
+    empty = sum(not output.strip() for output in series.outputs)
+    return Oddities(empty, *series.flags.sum(0).tolist())
 
 
 def shown(baseline: Series, treated: Series) -> list[Comparison]:
@@ -55,8 +37,3 @@ def shown(baseline: Series, treated: Series) -> list[Comparison]:
         )
         for row, shown_as in chosen.items()
     ]
-
-
-@lru_cache(maxsize=2**14)
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))

@@ -1,0 +1,65 @@
+"""Telling the files of a report from a user's own, by what they hold."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from causalcheck.engine.errors import CausalcheckError
+
+JSON, HTML, EXAMPLES = "report.json", "report.html", "examples.parquet"
+OF_A_RUN = EXAMPLES, HTML, JSON
+"""The JSON comes last, since it says that the others are there."""
+OPENINGS = {
+    HTML: r'<!doctype html>\s<html lang="en">\s<head>.*<title>causalcheck: ',
+    "summary.md": r"## [^\n]*: \d+ of \d+ claims supported",
+    "effects.csv": r'"claim","claim_verdict","setting","name","metric","alternative",',
+    "outputs.csv": r'"claim","effect","metric","id","shown_as",',
+    "effects.tex": r"\\begin\{tabular\}\S+\s+\\toprule\s+setting +& edit +& metric +& base ",
+}
+OPENING_BYTES = 1000
+
+
+def is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.name in (JSON, EXAMPLES):
+        return _is_report(path) if path.name == JSON else _is_table(path)
+    with path.open("rb") as file:
+        opening = file.read(OPENING_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return re.match(OPENINGS[path.name], opening.lstrip(), re.DOTALL) is not None
+
+
+def our_files(folder: Path) -> list[Path]:
+    names = dict.fromkeys([*OPENINGS, *OF_A_RUN])
+    return [folder / name for name in names if is_ours(folder / name)]
+
+
+def check_free(folder: Path, names: Iterable[str], option: str) -> None:
+    """Refuses a folder in which a name that is needed belongs to a file of the user's."""
+    if folder.exists() and not folder.is_dir():
+        raise CausalcheckError(f"{folder} is not a folder. Name one with {option}.")
+    for path in (folder / name for name in names):
+        if path.exists() and not is_ours(path):
+            raise CausalcheckError(
+                f"{path} is not a file that causalcheck wrote, and the report needs its name. "
+                f"Move it, or name another folder with {option}."
+            )
+
+
+def _is_report(path: Path) -> bool:
+    try:
+        found = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(found, dict) and {"schema", "claims", "provenance", "study"} <= found.keys()
+
+
+def _is_table(path: Path) -> bool:
+    import pyarrow.parquet
+
+    try:
+        names = pyarrow.parquet.read_schema(path).names
+    except (OSError, pyarrow.ArrowException):
+        return False
+    return bool(names[:6] == ["series", "setting", "arm", "metric", "example", "cluster"])
