@@ -9,6 +9,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 
 from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.stats.units import p_cell
 from causalcheck.reports import published, summary
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.schema import ClaimResult, NotRun, Report
@@ -50,6 +51,7 @@ def _rendered(report: Report, examples: Examples | None) -> str:
         interval=summary.interval,
         outcome=summary.outcome,
         tested=summary.tested,
+        p_cell=p_cell,
         agreement=published.agreement,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Verdict
 from causalcheck.engine.stats.multiplicity import holm
-from causalcheck.engine.stats.units import figure
+from causalcheck.engine.stats.units import figure, p_cell
 from causalcheck.engine.stats.verdicts import CHANGES
 from causalcheck.reports.published import against_the_paper, agreement
 from causalcheck.reports.schema import ClaimResult, Report
@@ -154,7 +154,7 @@ def _row(claim: ClaimResult, effect: Finding) -> list[str]:
         effect.metric,
         number(effect.baseline, effect, sign=""),
         f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]",
-        f"{tested(effect)[0]:.4f}" if effect.has_enough_rows else "",
+        p_cell(tested(effect)[0]) if effect.has_enough_rows else "",
         effect.verdict + " (small)" * effect.small + " (tests disagree)" * disagrees,
         f"{paper.change:+g}, {agreement(effect)}" if paper else "",
     ]

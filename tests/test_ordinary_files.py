@@ -144,6 +144,7 @@ def test_a_language_whose_file_is_named_differently_is_not_left_out_in_silence()
     [
         ("t.txt", "text\tlabel\nGood\tyes\nBad\tno", ["Good", "Bad"]),
         ("t.txt", "Prompt\nGood\ntext", ["Good", "text"]),
+        ("t.txt", "text;label\nGood;yes\nBad;no", ["Good", "Bad"]),
         ("t.txt", "Good\ntext\nA\ttab", ["Good", "text", "A\ttab"]),
         ("t.csv", 'text\nA 5" nail\n"Two\nlines"\n"A, b"', ['A 5" nail', "Two\nlines", "A, b"]),
         ("t.csv", 'text\n"Go," he said\nYes, please', ['"Go," he said', "Yes, please"]),

@@ -31,11 +31,11 @@ def read_delimited(
 
 
 def find_header(
-    lines: Sequence[str], is_header: Callable[[list[str]], bool], delimiters: str = DELIMITERS
+    lines: Sequence[str], is_header: Callable[[list[str]], bool]
 ) -> tuple[int, str] | None:
     """Its place among the lines, and its delimiter."""
     for start, line in enumerate(lines[:HEADER_WITHIN_LINES]):
-        for delimiter in delimiters:
+        for delimiter in DELIMITERS:
             if is_header([cell.strip(' "') for cell in line.split(delimiter)]):
                 return start, delimiter
     return None

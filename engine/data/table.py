@@ -66,8 +66,8 @@ def read_columns(
 
 
 def _has_header(lines: Sequence[str], is_header: Callable[[list[str]], bool]) -> bool:
-    """Among sentences, a lone name is a header only on the first line."""
-    found = find_header(lines, is_header, "\t")
+    """Among sentences, a name without a tab beside it is a header only on the first line."""
+    found = find_header(lines, is_header)
     return found is not None and (found[0] == 0 or "\t" in lines[found[0]])
 
 

@@ -113,9 +113,8 @@ class Runner:
     def likelihoods_anew(self, arm: Arm, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
         """From the model itself, whatever the store holds."""
         work = {str(place): (0, pair) for place, pair in enumerate(pairs)}
-        found = {
-            k: v for part in (self._score(work, [arm]) if work else ()) for k, v in part.items()
-        }
+        parts = self._score(work, [arm], is_quiet=True) if work else ()
+        found = {key: value for part in parts for key, value in part.items()}
         return [likelihood_of(found[key]) for key in work]
 
     def _stored(self, request: Request) -> list[bytes]:
@@ -158,7 +157,10 @@ class Runner:
             yield {keys[index]: encode(each) for index, each in finished.items()}
 
     def _score(
-        self, work: Mapping[str, tuple[int, tuple[str, str]]], arms: Sequence[Arm]
+        self,
+        work: Mapping[str, tuple[int, tuple[str, str]]],
+        arms: Sequence[Arm],
+        is_quiet: bool = False,
     ) -> Iterator[dict[str, bytes]]:
         pairs = list({pair: None for _, pair in work.values()})
         prompts, continuations = zip(*pairs, strict=True)
@@ -166,7 +168,8 @@ class Runner:
         encoded = tokenizer.encode_continued(prompts, continuations, chat, None)
         tokens = dict(zip(pairs, encoded, strict=True))
         keys = sorted(work, key=lambda key: work[key][1])  # a prompt's arms stay together
-        with progress_bar(self.label(f"Scoring ({len(keys):,} answers)"), len(keys)) as bar:
+        label = None if is_quiet else self.label(f"Scoring ({len(keys):,} answers)")
+        with progress_bar(label, len(keys)) as bar:
             for start in range(0, len(keys), SCORED_A_SAVE):
                 part = {key: work[key] for key in keys[start : start + SCORED_A_SAVE]}
                 rows = [Row(tokens[pair][0], arm, tokens[pair][1]) for arm, pair in part.values()]

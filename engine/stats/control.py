@@ -10,7 +10,7 @@ from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.units import figure, in_unit, p_value
-from causalcheck.engine.stats.verdicts import judge_equivalence, limit_of, obstacle
+from causalcheck.engine.stats.verdicts import CHANGES, judge_equivalence, limit_of, obstacle
 
 
 def rank_among(size: float, draws: Sequence[float], picked_from: int = 1) -> tuple[int, float]:
@@ -119,17 +119,18 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
     is_flattered = own.sign * lead.estimate > own.sign * own.estimate
     p_short, p_own_short = lead.p_short_of(size), 2 * own.p_fails if is_flattered else 1.0
     found = decide(max(lead.p, own.p_holds), min(p_short, p_own_short), level)
-    leads = f"Its lead over their mean, {in_unit(figure(lead.estimate, size), lead)},"
+    leads = f"Its difference from their mean, {in_unit(figure(lead.estimate, size), lead)},"
+    wanted = f"{CHANGES[own.alternative]} of {size:g}"
     if p_short < level:
         reason = (
-            f"{leads} falls short of {size:g}, the smallest effect of interest "
-            f"({limit_of(lead, size, level)})."
+            f"{leads} rules out {wanted}, the smallest effect of interest "
+            f"(it {limit_of(lead, size, level)})."
         )
     elif own.verdict == "refuted":
-        reason = f"The edit's own effect is too small to matter ({limit_of(own, size, level)})."
+        reason = f"The edit's own effect is too small to matter (it {limit_of(own, size, level)})."
     elif found.verdict == "supported":
         reason = f"{leads} is significant, as are its rank and its own change ({p_value(lead.p)})."
     else:
         weak = " and ".join(f"{name} ({p_value(p)})" for name, p in tests.items() if p >= level)
-        reason = f"{leads} may reach {size:g}, but chance could explain {weak}."
+        reason = f"{leads} may be {wanted}, but chance could explain {weak}."
     return found.because(reason, own.at_limit and f"{own.at_limit}.")

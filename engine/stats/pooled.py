@@ -40,7 +40,7 @@ def judge_at_least(
     if found.verdict == "refuted":
         worst = min(findings, key=lambda finding: finding.p_fails)
         limit = limit_of(worst, worst.smallest_effect, level)
-        notes += [f"It fails most clearly for {_label(worst, findings)}: {limit}."]
+        notes += [f"It fails most clearly for {_label(worst, findings)}, whose change {limit}."]
         notes += [worst.at_limit and f"{worst.at_limit}."]
     if untested := [finding for finding in findings if not finding.odds]:
         notes += [f"It cannot be tested for {_label(untested[0], findings)}.", untested[0].reason]
@@ -74,7 +74,9 @@ def judge_plateau(findings: Sequence[Finding], level: float) -> Judgement:
         return weakest.judgement
     state = "ruled out" if found.verdict == "supported" else "not ruled out"
     limit = limit_of(weakest, weakest.smallest_effect, level)
-    return found.because(f"A further gain of {margin} is {state}. For {weakest.name}, {limit}.")
+    return found.because(
+        f"A further gain of {margin} is {state}. For {weakest.name}, the change {limit}."
+    )
 
 
 @rule

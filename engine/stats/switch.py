@@ -8,7 +8,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import holm, partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import decimals
+from causalcheck.engine.stats.units import decimals, p_cell
 from causalcheck.engine.stats.verdicts import judge_equivalence
 
 ByFeature = Mapping[str, Sequence[Finding]]
@@ -131,7 +131,7 @@ def _table(
     for name in amplified:
         both = amplified[name], ablated[name]
         published = ([f.published.change for f in each if f.published] for each in both)
-        rows.append([name, *cells(*map(_changes, both)), f"{p[name]:.4f}", *cells(*published)])
+        rows.append([name, *cells(*map(_changes, both)), p_cell(p[name]), *cells(*published)])
     columns = ["feature", "amplified", "ablated", "switch", "p"]
     if any(row[-1] for row in rows):
         columns += ["published amplified", "published ablated", "published switch"]

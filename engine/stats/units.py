@@ -49,6 +49,11 @@ def p_value(p: float) -> str:
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
+def p_cell(p: float) -> str:
+    """For a column of a table."""
+    return "< 0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
 def in_unit(number: str | float, effect: Effect) -> str:
     text = number if isinstance(number, str) else f"{number:g}"
     return f"{text} {effect.unit.removesuffix('s') if text == '1' else effect.unit}".rstrip()

@@ -34,7 +34,7 @@ def judge(
         real = f"is real {p}, but too small to matter: it " if effect.p < level else ""
         reasons = [
             f"{change} {real}rules out {wanted}, the smallest effect of interest "
-            f"({limit_of(effect, smallest_effect, level)})."
+            f"(it {limit_of(effect, smallest_effect, level)})."
         ]
     elif found.verdict == "supported":
         found = replace(found, small=bool(abs(effect.estimate) < smallest_effect))
@@ -107,13 +107,13 @@ def obstacle(effect: Effect, fired: bool, needed_room: float = -math.inf) -> str
 
 
 def limit_of(effect: Effect, smallest_effect: float, level: float) -> str:
-    """The one-sided bounds that stand against the claim."""
+    """The one-sided bounds that stand against the claim, as in "is at most +0.3, with ..."."""
     ends = (
         f"at {'most' if side == UP else 'least'} "
         f"{figure(effect.bound(side, level), smallest_effect)}"
         for side in effect.sides
     )
-    return f"it is {' and '.join(ends)}, with {100 - 100 * level:g}% confidence"
+    return f"is {' and '.join(ends)}, with {100 - 100 * level:g}% confidence"
 
 
 def rows_needed(effect: Effect, smallest_effect: float, level: float) -> int:
