@@ -149,8 +149,25 @@ def test_selection_finds_a_planted_switch(planted_study, tmp_path):
 
 def test_a_long_prompt_is_found_before_any_sae_is_trained(folder_of, tmp_path):
     corpus = tmp_path / "long.csv"
-    corpus.write_text("en,fr\n" + f"{'word ' * 200},mot\n" * 20)
+    corpus.write_text("en,fr\n" + "".join(f"{'word ' * 200}{n},mot\n" for n in range(20)))
     keys = [f"model.name={folder_of('llama')}", f"data.path={corpus}", *SMALL_SELECTION]
     with pytest.raises(CausalcheckError, match="context of 512"):
         prepare(Lab(load_study("smol", keys), tmp_path), plan_of("en2fr_en"))
     assert not (tmp_path / "dictionaries").exists()
+
+
+def test_a_copy_of_a_discovery_row_is_not_evaluated(tmp_path):
+    def sources(copies):
+        rows = [f"{text},Phrase {n}" for n, text in enumerate(copies)]
+        (tmp_path / "corpus.csv").write_text("\n".join(["en,fr", *rows]))
+        keys = [f"data.path={tmp_path}/corpus.csv", "data.discovery_rows=10", "settings=en2fr_en"]
+        lab = Lab(load_study("smol", keys), tmp_path / "store")
+        both = lab.typical_examples("en2fr_en"), lab.examples("en2fr_en")
+        return [[example.source.lower() for example in each] for each in both]
+
+    texts = [f"{word} {n}" for word in ("Sentence", "SENTENCE") for n in range(30)]
+    discovery, evaluation = sources(texts)
+    assert sorted(evaluation) == sorted(t.lower() for t in texts if t.lower() not in discovery)
+    assert len(evaluation) < 50
+    with pytest.raises(CausalcheckError, match="repeats a discovery row"):
+        sources(["Sentence"] * 30)

@@ -28,6 +28,7 @@ from causalcheck.engine.study.examples import (
     examples,
     task_examples,
     templates_of,
+    unseen_rows,
 )
 from causalcheck.engine.study.fields import Measure
 from causalcheck.engine.study.own_task import own_examples
@@ -225,7 +226,8 @@ class Lab:
         templates = templates_of(study, setting)
         if sample.template is not None:
             templates = [templates[sample.template]]
-        rows = self._split[1][: study.data.limit][: sample.limit]
+        rows = unseen_rows(study, self.corpus, *self._split, setting)
+        rows = rows[: study.data.limit][: sample.limit]
         return examples(study, self.corpus, rows, setting, templates)
 
     @cached_property

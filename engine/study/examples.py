@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from causalcheck.engine.data.answers import accepted
-from causalcheck.engine.data.copies import merge_copies
+from causalcheck.engine.data.copies import gist, merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.items import Item
 from causalcheck.engine.data.joining import as_continuation
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.study.fields import Setting
 from causalcheck.engine.study.schema import Study
 
@@ -105,6 +106,19 @@ def examples(
         for index, template in enumerate(templates)
         if study.prompts.per_row == "all" or index == turn % len(templates)
     ]
+
+
+def unseen_rows(
+    study: Study, corpus: Corpus, discovery: Sequence[int], evaluation: Sequence[int], setting: str
+) -> list[int]:
+    """The evaluation rows, less those that repeat the source text of a discovery row."""
+    sources = _texts(study, corpus, Setting.parse(setting).source)
+    seen = {gist(sources[row]) for row in discovery}
+    if not (rows := [row for row in evaluation if gist(sources[row]) not in seen]):
+        raise CausalcheckError(
+            f"Every row of {corpus.name} repeats a discovery row. Lower data.discovery_rows."
+        )
+    return rows
 
 
 def task_examples(study: Study, items: Sequence[Item], setting: str) -> list[Example]:
