@@ -13,8 +13,8 @@ from torch import Tensor
 from causalcheck.engine import Direction, Model, Sae, Scale, load_study, read_parallel
 from causalcheck.engine.data.split import split
 from causalcheck.engine.features.training import train_sae
+from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.study.examples import Example, examples
-from causalcheck.engine.study.fields import Training
 
 MODEL, SETTING = "HuggingFaceTB/SmolLM2-360M-Instruct", "en2fr_en"
 SPREAD, EARLY, LATE = (8, 12, 16, 20), (2,), (28,)

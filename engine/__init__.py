@@ -25,14 +25,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.entities.shared import judge_concentration as judge_concentration
     from causalcheck.engine.entities.source import Source as Source
     from causalcheck.engine.errors import CausalcheckError as CausalcheckError
-    from causalcheck.engine.features.circuit import active_features as active_features
-    from causalcheck.engine.features.circuit import attribute as attribute
     from causalcheck.engine.features.direction import Direction as Direction
-    from causalcheck.engine.features.edits import Add as Add
-    from causalcheck.engine.features.edits import Arm as Arm
-    from causalcheck.engine.features.edits import Scale as Scale
-    from causalcheck.engine.features.edits import Set as Set
-    from causalcheck.engine.features.edits import SetFeatures as SetFeatures
     from causalcheck.engine.features.feature_set import FeatureSet as FeatureSet
     from causalcheck.engine.features.random import random_directions as random_directions
     from causalcheck.engine.features.sae import Sae as Sae
@@ -43,6 +36,13 @@ if TYPE_CHECKING:
     from causalcheck.engine.lab.plan import Each as Each
     from causalcheck.engine.lab.plan import Together as Together
     from causalcheck.engine.metrics.chrf import ChrF as ChrF
+    from causalcheck.engine.model.attribution import active_features as active_features
+    from causalcheck.engine.model.attribution import attribute as attribute
+    from causalcheck.engine.model.edits import Add as Add
+    from causalcheck.engine.model.edits import Arm as Arm
+    from causalcheck.engine.model.edits import Scale as Scale
+    from causalcheck.engine.model.edits import Set as Set
+    from causalcheck.engine.model.edits import SetFeatures as SetFeatures
     from causalcheck.engine.model.model import Generation as Generation
     from causalcheck.engine.model.model import Model as Model
     from causalcheck.engine.stats.bootstrap import paired_bootstrap as paired_bootstrap
@@ -67,8 +67,8 @@ if TYPE_CHECKING:
     from causalcheck.engine.study.schema import Study as Study
 
 _MODULES = {
-    "Add": "features.edits",
-    "Arm": "features.edits",
+    "Add": "model.edits",
+    "Arm": "model.edits",
     "By": "entities.case",
     "Case": "entities.case",
     "CausalcheckError": "errors",
@@ -87,17 +87,17 @@ _MODULES = {
     "Outcome": "entities.prober",
     "Probe": "entities.case",
     "Sae": "features.sae",
-    "Scale": "features.edits",
-    "Set": "features.edits",
-    "SetFeatures": "features.edits",
+    "Scale": "model.edits",
+    "Set": "model.edits",
+    "SetFeatures": "model.edits",
     "Shared": "entities.shared",
     "Source": "entities.source",
     "Study": "study.schema",
     "Together": "lab.plan",
     "Transcoders": "features.transcoder",
-    "active_features": "features.circuit",
+    "active_features": "model.attribution",
     "all_of": "stats.judgement",
-    "attribute": "features.circuit",
+    "attribute": "model.attribution",
     "equal_sized": "entities.case",
     "holm": "stats.multiplicity",
     "is_switch": "stats.switch",

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from causalcheck.engine.features.edits import name_of_edit, name_of_edits
 from causalcheck.engine.metrics.described import described
+from causalcheck.engine.model.edits import name_of_edit, name_of_edits
 from causalcheck.engine.stats.effect import UNBOUNDED
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.series import Series

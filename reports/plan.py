@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from causalcheck.engine.features.edits import At
+from causalcheck.engine.model.edits import At
+from causalcheck.engine.sections import Measure
 from causalcheck.engine.stats.effect import Alternative, Bounds
 from causalcheck.engine.stats.judgement import Conclusion
-from causalcheck.engine.study.fields import Measure
 from causalcheck.engine.study.published import PublishedEffect
 from causalcheck.engine.study.schema import Study
 

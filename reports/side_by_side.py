@@ -14,7 +14,7 @@ MOST_EDITS, ROWS_OF_A_KIND = 2, 3
 
 
 @dataclass(frozen=True)
-class Line:
+class ShownRow:
     shown_as: str
     prompt: str
     reference: str
@@ -27,7 +27,7 @@ class SideBySide:
     setting: str
     effect: Finding
     arms: list[str]
-    lines: list[Line]
+    lines: list[ShownRow]
 
 
 def side_by_side(report: Report, examples: Examples) -> Iterator[SideBySide]:
@@ -51,7 +51,7 @@ def side_by_side(report: Report, examples: Examples) -> Iterator[SideBySide]:
         others = [row for row in range(scores.shape[1]) if row not in chosen][:ROWS_OF_A_KIND]
         rows = arms[0].rows
         lines = [
-            Line(
+            ShownRow(
                 shown_as,
                 rows.prompts[row],
                 rows.references[row],

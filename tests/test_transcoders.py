@@ -24,9 +24,9 @@ from causalcheck.engine import (
     attribute,
     read_graph,
 )
+from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.features.transcoder import Transcoder
 from causalcheck.engine.features.transcoder_training import train_transcoder
-from causalcheck.engine.study.fields import Training
 
 import tiny
 

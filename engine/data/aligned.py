@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from causalcheck.engine.data.languages import is_known, language_of
-from causalcheck.engine.data.rows import TABLES, Row
+from causalcheck.engine.data.rows import TABLES, Line
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import kind_of, read_text
 
@@ -68,7 +68,7 @@ def documents_of(stem: str, member: Path) -> tuple[Path, list[str]] | None:
 
 def aligned_rows(
     files: Sequence[Path], documents: tuple[Path, list[str]] | None = None
-) -> Iterator[Row]:
+) -> Iterator[Line]:
     """A cell for each file, and a last one for the document if that is given."""
     columns = [(file, read_lines(file)) for file in files] + ([documents] if documents else [])
     (short, fewest), (long, most) = (pick(columns, key=lambda c: len(c[1])) for pick in (min, max))

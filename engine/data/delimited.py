@@ -11,7 +11,7 @@ from pathlib import Path
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import kind_of, read_text
 
-Line = tuple[int, list[str]]
+NumberedLine = tuple[int, list[str]]
 """A row's line number, and its cells."""
 
 DELIMITERS = "\t,;|"
@@ -21,7 +21,7 @@ QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"\t]|"")*"(?![^\t\n])')
 
 def read_delimited(
     path: Path, is_header: Callable[[list[str]], bool], no_header: str, as_typed: bool = False
-) -> tuple[list[str], Iterator[Line]]:
+) -> tuple[list[str], Iterator[NumberedLine]]:
     """The header, and each row with its line. `no_header` says what was looked for."""
     lines = read_text(path).split("\n")
     if (found := find_header(lines, is_header)) is None:
@@ -42,8 +42,8 @@ def find_header(
 
 
 def checked_rows(
-    path: Path, lines: Sequence[Line], delimiter: str, as_typed: bool
-) -> tuple[list[str], Iterator[Line]]:
+    path: Path, lines: Sequence[NumberedLine], delimiter: str, as_typed: bool
+) -> tuple[list[str], Iterator[NumberedLine]]:
     """The first line's names, and the others' cells.
 
     White space around a cell is padding. With `as_typed`, that of a cell of several lines is kept.
@@ -51,7 +51,7 @@ def checked_rows(
     header = [name.strip() for name in lines[0][1]]
     named = max(index for index, name in enumerate(header) if name) + 1
 
-    def rows() -> Iterator[Line]:
+    def rows() -> Iterator[NumberedLine]:
         for line, typed in lines[1:]:
             cells = [c if as_typed and "\n" in c and c.strip() else c.strip() for c in typed]
             if len(cells) < named or any(cells[named:]):
@@ -69,7 +69,7 @@ def checked_rows(
     return header, rows()
 
 
-def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> list[Line]:
+def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> list[NumberedLine]:
     """The header and each row that is not blank, with the line on which it starts."""
     text = "\n".join(lines[start:])
     literal = delimiter == "\t" and _has_literal_quotes(path, text, "\t" not in lines[start])

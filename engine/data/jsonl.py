@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from causalcheck.engine.errors import CausalcheckError
 
-Row = TypeVar("Row", bound=BaseModel)
+T = TypeVar("T", bound=BaseModel)
 
 
 def first_problem(error: ValidationError) -> str:
@@ -23,7 +23,7 @@ def lines_of(text: str, file: object) -> Iterator[tuple[str, str]]:
             yield line, f"{file}, line {number}"
 
 
-def rows_of(text: str, file: object, kind: type[Row], name: str) -> Iterator[tuple[Row, str]]:
+def rows_of(text: str, file: object, kind: type[T], name: str) -> Iterator[tuple[T, str]]:
     """Each row, with its file and line. `name` is what errors call such a row."""
     for line, where in lines_of(text, file):
         try:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ValidationError
 from causalcheck.engine.data.rows import read_rows
 from causalcheck.engine.errors import CausalcheckError
 
-Record = TypeVar("Record", bound=BaseModel)
+T = TypeVar("T", bound=BaseModel)
 
 
 def _as_typed(number: str | float) -> str | float:
@@ -23,7 +23,7 @@ def _as_typed(number: str | float) -> str | float:
 Number = Annotated[float, BeforeValidator(_as_typed)]
 
 
-def read_records(path: Path, kind: type[Record], name: str) -> Iterator[tuple[Record, str]]:
+def read_records(path: Path, kind: type[T], name: str) -> Iterator[tuple[T, str]]:
     """Each row, with its file and line. `name` is what errors call the rows."""
     needed = [column for column, field in kind.model_fields.items() if field.is_required()]
     header, rows = read_rows(

@@ -13,7 +13,7 @@ from causalcheck.engine.data.workbook import read_workbook
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import check_size, check_unpacked, kind_of, read_text
 
-Row = tuple[str, list[str]]
+Line = tuple[str, list[str]]
 """Its file and line, and its cells."""
 Objects = Iterable[tuple[str, Any]]
 
@@ -23,7 +23,7 @@ TABLES = (".csv", ".tsv", ".xlsx", ".parquet", *JSON)
 
 def read_rows(
     path: Path, is_header: Callable[[list[str]], bool], no_header: str, as_typed: bool = False
-) -> tuple[list[str], Iterable[Row]]:
+) -> tuple[list[str], Iterable[Line]]:
     """`no_header` ends the sentence "The file has no header that ...".
 
     Cells are trimmed, unless `as_typed` and the format shows that their white space is meant.

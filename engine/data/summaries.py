@@ -12,12 +12,12 @@ from causalcheck.engine.data.jsonl import rows_of
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import check_unpacked, read_text
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Article(BaseModel):
-    text: Text
-    summary: Text
+    text: Filled
+    summary: Filled
 
 
 def read_summaries(path: Path) -> list[Item]:

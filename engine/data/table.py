@@ -9,7 +9,7 @@ from causalcheck.engine.data.answers import BETWEEN
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.delimited import find_header
 from causalcheck.engine.data.languages import column_key, language_of
-from causalcheck.engine.data.rows import Row, read_rows
+from causalcheck.engine.data.rows import Line, read_rows
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.files import kind_of, read_text
 
@@ -40,7 +40,7 @@ def read_columns(
         return all(not set(map(column_key, cells)).isdisjoint(names) for names in needed)
 
     wanted = " and ".join(dict.fromkeys(" or ".join(f"'{n}'" for n in each) for each in needed))
-    rows: Iterable[Row]
+    rows: Iterable[Line]
     lines = read_text(path).split("\n") if kind_of(path) == ".txt" else None
     if lines is None or _has_header(lines, is_header):
         no_header = f"names {wanted}. Add it, or rename the columns."
@@ -85,7 +85,7 @@ def single_texts(table: Corpus, column: str) -> list[str]:
     return texts
 
 
-def corpus_of(path: Path, names: Sequence[str | None], rows: Iterable[Row]) -> Corpus:
+def corpus_of(path: Path, names: Sequence[str | None], rows: Iterable[Line]) -> Corpus:
     """Columns without a name are left out."""
     used = [name for name in names if name]
     if repeated := [name.strip("()") for name in used if used.count(name) > 1]:

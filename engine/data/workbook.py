@@ -7,7 +7,7 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
-from causalcheck.engine.data.delimited import HEADER_WITHIN_LINES, Line, checked_rows
+from causalcheck.engine.data.delimited import HEADER_WITHIN_LINES, NumberedLine, checked_rows
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import check_size
 
@@ -43,7 +43,7 @@ def read_workbook(
     return header, ((f"{path}, row {n}", ["" if c in ERRORS else c for c in r]) for n, r in rows)
 
 
-def _sheets(path: Path) -> dict[str, list[Line]]:
+def _sheets(path: Path) -> dict[str, list[NumberedLine]]:
     import openpyxl
 
     check_size(path)

@@ -15,10 +15,10 @@ from causalcheck.engine.discovery.slots import slots
 from causalcheck.engine.discovery.stages import first_component, often_active
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import Direction
-from causalcheck.engine.features.edits import Arm, Scale
 from causalcheck.engine.lab.dictionaries import Dictionaries
 from causalcheck.engine.lab.discovery_split import DiscoverySplit
 from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.model.edits import Arm, Scale
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.progress import progress_bar

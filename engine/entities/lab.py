@@ -15,11 +15,11 @@ from causalcheck.engine.entities.case import Case, Probe, Prompt
 from causalcheck.engine.entities.prober import Outcome, Prober
 from causalcheck.engine.entities.vocabulary import scripts_of
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.circuit import active_features, attribute
 from causalcheck.engine.features.feature_set import FeatureSet
 from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.lab.runner import Runner
 from causalcheck.engine.metrics.non_translation import lingua_languages
+from causalcheck.engine.model.attribution import active_features, attribute
 from causalcheck.engine.model.tokenizer import Tokens
 
 MOST_WRONG_ANSWERS = 20
@@ -149,7 +149,7 @@ class EntityLab:
     def _stored(
         self, names: Sequence[object], find: Callable[[Sequence[int]], list[FeatureSet]]
     ) -> list[FeatureSet]:
-        store, code = self._runner.store, source_digest("features/circuit.py")
+        store, code = self._runner.store, source_digest("model/attribution.py")
         common = digest(self._runner.identity, self.loaded.key, code)
         keys = [digest(common, name) for name in names]
 

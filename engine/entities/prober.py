@@ -17,10 +17,10 @@ from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.entities.case import Probe
 from causalcheck.engine.entities.vocabulary import KINDS, Vocabulary
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.edits import Arm, SetFeatures
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.lab.runner import Runner
 from causalcheck.engine.metrics.non_translation import LANGUAGES
+from causalcheck.engine.model.edits import Arm, SetFeatures
 from causalcheck.engine.model.model import OVERFLOW
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.progress import progress_bar

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.padding import pad_rows
 
 Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
-Site = Literal["output", "mlp_residual", "mlp_normalized", "mlp_input", "mlp_output"]
+ReadPoint = Literal["output", "mlp_residual", "mlp_normalized", "mlp_input", "mlp_output"]
 """In a layer: its output; the MLP's input before its norm, before the norm's gain, and after it;
 and what the MLP adds."""
 
@@ -69,7 +69,7 @@ class Direction:
         return f"<{self.name} at layer {self.layer}>"
 
     @property
-    def site(self) -> Site:
+    def site(self) -> ReadPoint:
         """Where it is read. It is always written to the layer's output."""
         return "output"
 
@@ -122,10 +122,10 @@ class Direction:
 class TranscoderFeature(Direction):
     """One feature of a transcoder, as `Transcoder.feature` makes it."""
 
-    reads: Site
+    reads: ReadPoint
 
     @property
-    def site(self) -> Site:
+    def site(self) -> ReadPoint:
         return self.reads
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.progress import progress_bar
-from causalcheck.engine.study.fields import Training
 
 
 def train_sae(

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.direction import Site, TranscoderFeature
-from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.features.direction import ReadPoint, TranscoderFeature
+from causalcheck.engine.padding import pad_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +19,7 @@ class Transcoder:
     """ReLU or JumpReLU. It stays in host memory, and a device gets only the rows in use."""
 
     layer: int
-    site: Site
+    site: ReadPoint
     W_enc: Tensor  # [features, width], like W_dec, so that a feature's rows are contiguous
     b_enc: Tensor
     threshold: Tensor
@@ -82,7 +82,7 @@ class Transcoders(Mapping[int, Transcoder]):
         self._by_layer = {transcoder.layer: transcoder for transcoder in listed}
         if len(self._by_layer) < len(listed) or len({each.site for each in listed}) != 1:
             raise CausalcheckError("Give one transcoder a layer, all reading the same site.")
-        self.site: Site = listed[0].site
+        self.site: ReadPoint = listed[0].site
 
     @classmethod
     def load(cls, source: str | Path, ids: Sequence[str] = ()) -> "Transcoders":

@@ -14,10 +14,10 @@ from causalcheck.engine.files import read_text
 from causalcheck.engine.hub import cached_file, cached_revision, hub_errors
 
 if TYPE_CHECKING:
-    from causalcheck.engine.features.direction import Site
+    from causalcheck.engine.features.direction import ReadPoint
     from causalcheck.engine.features.transcoder import Transcoder, Transcoders
 
-SITES: "dict[str, Site]" = {
+SITES: "dict[str, ReadPoint]" = {
     "hook_resid_mid": "mlp_residual",
     "ln2.hook_normalized": "mlp_normalized",
     "mlp.hook_in": "mlp_input",
@@ -142,7 +142,7 @@ def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
     ]
 
 
-def _site(name: str, reads: str, writes: str) -> "Site":
+def _site(name: str, reads: str, writes: str) -> "ReadPoint":
     if reads not in SITES or writes not in OUTPUTS:
         raise CausalcheckError(
             f"{name} reads '{reads}' and writes '{writes}'. Use transcoders from one of "

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from causalcheck.engine.study.fields import Training
+from causalcheck.engine.features.training_rule import Training
 
 
 def train_transcoder(

@@ -12,13 +12,14 @@ from causalcheck.engine.data.copies import gist
 from causalcheck.engine.data.read import read_parallel
 from causalcheck.engine.data.split import split
 from causalcheck.engine.errors import CausalcheckError, suggest
-from causalcheck.engine.features.edits import Arm
 from causalcheck.engine.lab.discovery_split import DiscoverySplit
 from causalcheck.engine.lab.observer import Observer
 from causalcheck.engine.lab.scoring import Scorer
 from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.model.checkpoint import find_checkpoint
+from causalcheck.engine.model.edits import Arm
+from causalcheck.engine.sections import Measure
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import (
@@ -30,7 +31,6 @@ from causalcheck.engine.study.examples import (
     templates_of,
     unseen_rows,
 )
-from causalcheck.engine.study.fields import Measure
 from causalcheck.engine.study.own_task import own_examples
 from causalcheck.engine.study.published import PublishedEffects
 from causalcheck.engine.study.schema import Study

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.features.direction import Direction
-from causalcheck.engine.features.edits import At
 from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.lab.runner import Runner
+from causalcheck.engine.model.edits import At
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.study.examples import Example
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.edits import Arm, Scale
 from causalcheck.engine.lab.plan import Each
 from causalcheck.engine.metrics.described import described
+from causalcheck.engine.model.edits import Arm, Scale
+from causalcheck.engine.sections import Measure
 from causalcheck.engine.stats.comparer import Comparer
 from causalcheck.engine.stats.effect import UNBOUNDED, Alternative
 from causalcheck.engine.stats.finding import Finding, Published, compare
 from causalcheck.engine.stats.series import Series
 from causalcheck.engine.study.examples import Sample
-from causalcheck.engine.study.fields import Measure
 from causalcheck.engine.study.published import PublishedEffect, narrowed
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from causalcheck.engine.digest import digest
-from causalcheck.engine.features.edits import Arm, describe, name_of
 from causalcheck.engine.lab.flags import flags_of
 from causalcheck.engine.metrics.probability import Probability
+from causalcheck.engine.model.edits import Arm, describe, name_of
 from causalcheck.engine.redaction import is_redacted, redacted
+from causalcheck.engine.sections import Measure
 from causalcheck.engine.stats.series import Rows, Series, as_statistics
 from causalcheck.engine.study.examples import Example, Sample
-from causalcheck.engine.study.fields import Measure
 
 if TYPE_CHECKING:
     from causalcheck.engine.lab.lab import Lab

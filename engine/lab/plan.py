@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 from causalcheck.engine.errors import CausalcheckError, suggest
-from causalcheck.engine.features.edits import Arm, Edit
-from causalcheck.engine.study.fields import Measure
+from causalcheck.engine.model.edits import Arm, Edit
+from causalcheck.engine.sections import Measure
 
 if TYPE_CHECKING:
     from causalcheck.engine.lab.lab import Lab

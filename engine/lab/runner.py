@@ -9,9 +9,9 @@ from pathlib import Path
 
 from causalcheck.engine.digest import digest, row_key, source_digest
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.edits import Arm, describe
 from causalcheck.engine.lab.results import Likelihood, encode, generation_of, likelihood_of
 from causalcheck.engine.model.checkpoint import checkpoint_files
+from causalcheck.engine.model.edits import Arm, describe
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
 from causalcheck.engine.model.queue import Row
@@ -31,7 +31,7 @@ NUMERICAL_CODE = (
     "model/*.py",
     "lab/r*.py",
     "features/direction.py",
-    "features/edits.py",
+    "padding.py",
     "features/transcoder.py",
 )
 

@@ -22,10 +22,10 @@ from causalcheck.engine.metrics.function import Function
 from causalcheck.engine.metrics.metric import Inputs, Metric
 from causalcheck.engine.metrics.non_translation import NonTranslation
 from causalcheck.engine.metrics.probability import Probability
+from causalcheck.engine.sections import Measure, Setting
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.examples import Example
-from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
 
 ROWS_A_SAVE = 20_000

@@ -6,12 +6,12 @@ import numpy as np
 
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.features.direction import Direction
-from causalcheck.engine.features.edits import Arm, Scale
 from causalcheck.engine.lab.choice import Candidate, Choice, TrainedDictionary
 from causalcheck.engine.lab.discovery_split import DiscoverySplit
 from causalcheck.engine.lab.runner import Runner
 from causalcheck.engine.lab.trained import TrainedSaes
 from causalcheck.engine.metrics.chrf import ChrF
+from causalcheck.engine.model.edits import Arm, Scale
 from causalcheck.engine.study.examples import examples
 
 

@@ -11,8 +11,8 @@ from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.metrics.non_translation import untranslated
 from causalcheck.engine.metrics.probability import Probability
 from causalcheck.engine.metrics.rouge import RougeL
+from causalcheck.engine.sections import Measure, Setting
 from causalcheck.engine.stats.units import Unit
-from causalcheck.engine.study.fields import Measure, Setting
 from causalcheck.engine.study.schema import Study
 
 WITHOUT_A_MODEL: dict[str, Metric] = {m.name: m for m in (ChrF(), RougeL(), EntityF1())}

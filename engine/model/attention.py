@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.transfer import Indices, upload
+from causalcheck.engine.model.transfer import upload
 
 PROMPT_TILE = 32
 FIRST_TILES = 8

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalcheck.engine.features.edits import AnyEdit, At, Edit
-from causalcheck.engine.model.transfer import Indices, upload
+from causalcheck.engine.features.feature_set import Indices
+from causalcheck.engine.model.edits import AnyEdit, At, Edit
+from causalcheck.engine.model.transfer import upload
 
 T = TypeVar("T")
 

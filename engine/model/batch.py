@@ -9,14 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from causalcheck.engine.features.direction import Site
-from causalcheck.engine.features.edits import AnyEdit, is_frozen
+from causalcheck.engine.features.direction import ReadPoint
+from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.bank import Phase
-from causalcheck.engine.model.editor import Editor, Step
+from causalcheck.engine.model.editor import Editor, TokenPlaces
+from causalcheck.engine.model.edits import AnyEdit, is_frozen
 from causalcheck.engine.model.network import MlpInput, Network
 from causalcheck.engine.model.queue import Queue, Row
 from causalcheck.engine.model.stage import Stage
-from causalcheck.engine.model.transfer import Indices, take, upload
+from causalcheck.engine.model.transfer import take, upload
 
 TWIN = -1
 """The index of a clean row that is run only for frozen rows to borrow its attention."""
@@ -43,7 +44,7 @@ class Output:
     unedited: Indices
     """Each token's place before this layer's edits."""
 
-    def at(self, site: Site, tokens: Indices) -> Tensor:
+    def at(self, site: ReadPoint, tokens: Indices) -> Tensor:
         """[tokens, width], in fp32."""
         if site not in ("output", "mlp_output"):
             return self.mlp.at(site, self.unedited[tokens])
@@ -121,7 +122,7 @@ class Batch:
             )
             layer = stage.layers[-1]
             states, place = self._editor.apply(
-                layer, states, shared, mlp, Step(rows["arm"][row], position, phase)
+                layer, states, shared, mlp, TokenPlaces(rows["arm"][row], position, phase)
             )
             fired |= place != shared
             if layer in self._read:

@@ -9,8 +9,8 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import cached_file, hub_errors
+from causalcheck.engine.model.architecture import ARCHITECTURES
 
-ARCHITECTURES = ("llama", "gemma2", "gemma3", "gemma3_text", "qwen3")
 FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt"]
 ADAPTER = "adapter_config.json"
 

@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalcheck.engine.features.edits import AnyEdit, SetFeatures
+from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.bank import NO_EDIT, Bank, Phase, banks
+from causalcheck.engine.model.edits import AnyEdit, SetFeatures
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.network import MlpInput
 from causalcheck.engine.model.setter import Setter, setters
-from causalcheck.engine.model.transfer import Indices, take, upload
+from causalcheck.engine.model.transfer import take, upload
 
 
 @dataclass(frozen=True)
-class Step:
+class TokenPlaces:
     """For each token of a step."""
 
     arm: Indices
@@ -40,7 +41,7 @@ class Editor:
         return {*self._banks, *self._setters}
 
     def apply(
-        self, layer: int, states: Tensor, unedited: Indices, mlp: MlpInput, step: Step
+        self, layer: int, states: Tensor, unedited: Indices, mlp: MlpInput, step: TokenPlaces
     ) -> tuple[Tensor, Indices]:
         """Edits a layer's output. Token `i` has the state `states[unedited[i]]`.
 

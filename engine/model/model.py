@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.direction import Site
-from causalcheck.engine.features.edits import Arm, Edit, SetFeatures, edits_of, is_frozen
+from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.model import verbs
 from causalcheck.engine.model.batch import Job
 from causalcheck.engine.model.checkpoint import find_checkpoint
+from causalcheck.engine.model.edits import Arm, Edit, SetFeatures, edits_of, is_frozen
 from causalcheck.engine.model.hardware import GIB, Hardware
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
@@ -202,7 +202,7 @@ class Model:
         layers: Sequence[int],
         arms: Sequence[Arm] = (None,),
         progress: str | None = None,
-        sites: Sequence[Site] = ("output",),
+        sites: Sequence[ReadPoint] = ("output",),
     ) -> dict[int, list[Tensor]]:
         """As `activations`, for rows of tokens that each have their own arm and positions."""
         for layer in layers:

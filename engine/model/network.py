@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.features.direction import Site
+from causalcheck.engine.features.direction import ReadPoint
+from causalcheck.engine.features.feature_set import Indices
+from causalcheck.engine.model.architecture import ARCHITECTURES
 from causalcheck.engine.model.attention import AttentionPlan, shared_attention
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.padding import pad_rows
 from causalcheck.engine.model.products import with_own_products
-from causalcheck.engine.model.transfer import Indices, take
+from causalcheck.engine.model.transfer import take
+from causalcheck.engine.padding import pad_rows
 
 ATTENTION = "causalcheck"
 # The other kinds change with the longest sequence in the batch.
@@ -28,7 +30,7 @@ class MlpInput:
     norm: Any
     epsilon: float
 
-    def at(self, site: Site, places: Indices) -> Tensor:
+    def at(self, site: ReadPoint, places: Indices) -> Tensor:
         """The tokens at `places`, as a transcoder of that site reads them, in fp32."""
         residual = take(self.residual, places)
         if site == "mlp_input":
@@ -47,25 +49,23 @@ class Network:
         self._decoder.set_attn_implementation(ATTENTION)
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
 
-        config = self._decoder.config
-        _check_supported(config, self._decoder.rotary_emb.rope_type)
+        config, self._parts = self._decoder.config, ARCHITECTURES[model.config.model_type]
+        self._layers, self._rotary = map(self._part, (self._parts.layers, self._parts.positions))
+        _check_supported(config, self._rotary.rope_type)
         ends = model.generation_config.eos_token_id
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else list(ends or [])
         self.depth: int = config.num_hidden_layers
         self.width: int = config.hidden_size
         self.context: int = config.max_position_embeddings
-        self.slot_shape = (
-            2,
-            config.num_key_value_heads,
-            self._decoder.layers[0].self_attn.head_dim,
-        )
+        head_width = getattr(self._layers[0], self._parts.attention).head_dim
+        self.slot_shape = 2, config.num_key_value_heads, head_width
         self.slot_bytes = torch.Size(self.slot_shape).numel() * hardware.dtype.itemsize
         self.weight_bytes: int = sum(weight.nbytes for weight in self._decoder.parameters())
         with_own_products(self._decoder, hardware)
         self._head = with_own_products(model.get_output_embeddings().to(hardware.device), hardware)
 
     def embed(self, tokens: Tensor) -> Tensor:
-        embedded: Tensor = self._decoder.embed_tokens(tokens)
+        embedded: Tensor = self._part(self._parts.embedding)(tokens)
         return embedded
 
     def run(
@@ -74,27 +74,27 @@ class Network:
         """Passes packed tokens, [tokens, width], through `layers`; keeps the last MLP's input."""
         count = len(hidden)
         hidden, positions = pad_rows(hidden)[None], pad_rows(positions[:, None]).T
-        rotary = self._decoder.rotary_emb
         # Gemma 3 has a rotary table for each type of layer.
-        by_type = isinstance(rotary.rope_type, dict)
+        by_type = isinstance(self._rotary.rope_type, dict)
         types = {i: (self._decoder.config.layer_types[i],) if by_type else () for i in layers}
-        angles = {kind: rotary(hidden, positions, *kind) for kind in set(types.values())}
-        last, seen = self._decoder.layers[layers[-1]], []
-        # Gemma has a norm on each side of its attention and its MLP; the others have one before.
-        norm = getattr(last, "pre_feedforward_layernorm", last.post_attention_layernorm)
+        angles = {kind: self._rotary(hidden, positions, *kind) for kind in set(types.values())}
+        norm, seen = getattr(self._layers[layers[-1]], self._parts.mlp_norm), []
         with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0])):
             for index in layers:
-                layer = self._decoder.layers[index]
+                layer = self._layers[index]
                 hidden = layer(hidden, position_embeddings=angles[types[index]], plan=plan)
         return hidden[0, :count], MlpInput(seen[0], norm, self._decoder.config.rms_norm_eps)
 
     def logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The fp32 logits of the last layer's output, and for each token whether all are finite."""
-        logits = self._head(self._decoder.norm(pad_rows(hidden)))[: len(hidden)]
+        logits = self._head(self._part(self._parts.final_norm)(pad_rows(hidden)))[: len(hidden)]
         finite = logits.sum(-1, dtype=torch.float32).isfinite()  # before the cap hides infinities
         if self._logit_cap is not None:
             logits = logits.div_(self._logit_cap).tanh_() * self._logit_cap
         return logits.float(), finite
+
+    def _part(self, name: str) -> Any:
+        return getattr(self._decoder, name)
 
 
 def _load(folder: Path, dtype: torch.dtype) -> Any:

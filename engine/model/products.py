@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.padding import pad_rows
 
 USUAL_ROWS, ROW_STEP = 96, 8
 FEWEST_WEIGHTS = 100_000

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from causalcheck.engine.features.edits import AnyEdit, is_frozen
+from causalcheck.engine.model.edits import AnyEdit, is_frozen
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from causalcheck.engine.features.edits import SetFeatures
-from causalcheck.engine.features.feature_set import SHAPE
+from causalcheck.engine.features.feature_set import SHAPE, Indices
 from causalcheck.engine.features.transcoder import Transcoder, jump_relu
+from causalcheck.engine.model.edits import SetFeatures
 from causalcheck.engine.model.network import MlpInput
-from causalcheck.engine.model.transfer import Indices, upload
+from causalcheck.engine.model.transfer import upload
 
 
 @dataclass(frozen=True)

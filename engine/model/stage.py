@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, arrange
 from causalcheck.engine.model.network import MlpInput, Network
-from causalcheck.engine.model.padding import pad_rows
-from causalcheck.engine.model.transfer import Indices, upload
+from causalcheck.engine.model.transfer import upload
+from causalcheck.engine.padding import pad_rows
 
 
 class Stage:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Indices = NDArray[np.int64]
+from causalcheck.engine.features.feature_set import Indices
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:

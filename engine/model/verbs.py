@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalcheck.engine.features.direction import Site
+from causalcheck.engine.features.direction import ReadPoint
+from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.batch import TWIN, Batch, Job, Output
 from causalcheck.engine.model.network import Network
-from causalcheck.engine.model.transfer import Indices, take, upload
+from causalcheck.engine.model.transfer import take, upload
 from causalcheck.engine.progress import progress_bar
 
 Stop = Literal["end_token", "length", "non_finite"]
@@ -112,7 +113,7 @@ def residuals(
     job: Job,
     layers: Sequence[int],
     positions: Sequence[Sequence[int]],
-    sites: Sequence[Site],
+    sites: Sequence[ReadPoint],
     label: str | None,
 ) -> dict[int, list[Tensor]]:
     """For each layer and row, the fp32 states at that row's `positions`, the sites side by side."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from causalcheck.engine.study.fields import Section, Share, SomeNames
+from causalcheck.engine.sections import Section, Share, SomeNames
 
 StageTwo = Literal["published", "final_layer"]
 

@@ -5,7 +5,8 @@ from typing import Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from causalcheck.engine.study.fields import Names, Section, Share, SomeNames, Training
+from causalcheck.engine.features.training_rule import Training
+from causalcheck.engine.sections import Names, Section, Share, SomeNames
 
 IDENTIFIED = "en ar fr de es pt it nl pl ro ru zh ja ko tr id vi hi he"
 

@@ -10,7 +10,7 @@ from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.items import Item
 from causalcheck.engine.data.joining import as_continuation
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.study.fields import Setting
+from causalcheck.engine.sections import Setting
 from causalcheck.engine.study.schema import Study
 
 Prompt = str | tuple[str, str]

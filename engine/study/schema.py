@@ -15,7 +15,19 @@ from pydantic import (
 )
 
 from causalcheck.engine.errors import suggest
-from causalcheck.engine.features.edits import At
+from causalcheck.engine.features.training_rule import Training
+from causalcheck.engine.model.edits import At
+from causalcheck.engine.sections import (
+    LayerTemplate,
+    Measure,
+    Names,
+    Section,
+    Setting,
+    Share,
+    SomeNames,
+    TaskTemplate,
+    Template,
+)
 from causalcheck.engine.stats.bootstrap import MOST_RESAMPLES
 from causalcheck.engine.study.claim_sections import (
     Controls,
@@ -26,18 +38,6 @@ from causalcheck.engine.study.claim_sections import (
     Transfer,
 )
 from causalcheck.engine.study.entity_sections import EntitySection, TranscoderSection
-from causalcheck.engine.study.fields import (
-    LayerTemplate,
-    Measure,
-    Names,
-    Section,
-    Setting,
-    Share,
-    SomeNames,
-    TaskTemplate,
-    Template,
-    Training,
-)
 from causalcheck.engine.study.task_sections import Task, Tasks
 
 FORMAT = 1

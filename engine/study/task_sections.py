@@ -17,9 +17,9 @@ from pydantic import (
 )
 
 from causalcheck.engine.errors import suggest
+from causalcheck.engine.sections import SETTING, Names, Section, TaskTemplate
 from causalcheck.engine.stats.allowance import checked_bounds
 from causalcheck.engine.stats.effect import Bounds
-from causalcheck.engine.study.fields import SETTING, Names, Section, TaskTemplate
 
 SMALLEST_EFFECTS = {"probability": 2.0, "log_probability": 0.1, "chrf++": 1.0, "rouge_l": 0.03}
 """Of each metric that a study's own task can name."""

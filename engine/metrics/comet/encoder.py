@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.padding import pad_rows
 
 ATTENTION = "causalcheck_packed"
 FILES = ("config.json", "tokenizer.json")

@@ -16,7 +16,7 @@ from causalcheck.engine.hub import HubFiles
 from causalcheck.engine.metrics.comet.encoder import FILES, Encoder
 from causalcheck.engine.metrics.metric import Inputs
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.padding import pad_rows
+from causalcheck.engine.padding import pad_rows
 from causalcheck.engine.progress import progress_bar
 
 SUPPORTED = {

@@ -1,4 +1,4 @@
-"""The kinds of value that a study file holds."""
+"""The kinds of value that the sections of a study file hold."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,9 +11,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
 )
 
 from causalcheck.engine.errors import suggest
@@ -73,18 +70,3 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Template = Annotated[str, AfterValidator(_template_with(["text", "source", "target"]))]
 TaskTemplate = Annotated[str, AfterValidator(_template_with(["text"]))]
 LayerTemplate = Annotated[str, AfterValidator(_template_with(["layer"]))]
-
-
-class Training(Section):
-    features: PositiveInt = 1024
-    k: PositiveInt = 16
-    samples: PositiveInt = 50_000
-    batch: PositiveInt = 256
-    learning_rate: PositiveFloat = 2e-3
-    seed: int = 0
-
-    @model_validator(mode="after")
-    def _k_fits(self) -> Self:
-        if self.k > self.features:
-            raise ValueError(f"k is {self.k}, so there must be at least that many features")
-        return self

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from causalcheck.engine.features.edits import SetFeatures
 from causalcheck.engine.features.feature_set import FeatureSet
 from causalcheck.engine.features.transcoder import Transcoders
+from causalcheck.engine.model.edits import SetFeatures
 from causalcheck.engine.model.model import Model
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.tokenizer import Tokens
