@@ -19,6 +19,7 @@ from workloads import MODEL, SETTING, Material
 from causalcheck.engine import Direction, Lab, Model, Scale, load_study
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.hardware import GIB
+from causalcheck.engine.run.plan import Sample
 
 BUDGET_GB, NEW_TOKENS = 0.5, 16
 
@@ -63,18 +64,18 @@ def repeatability(name: str, rows: int) -> None:
             return Lab(load_study("smol", [*keys, *more]), Path(scratch, store))
 
         lab = lab_in("whole")
-        prompts, model = lab.prompts(SETTING), lab.runner.model
+        prompts, model = lab.prompts(SETTING), lab.executor.model
         vector = mean_direction(model, prompts[:4]).read
         safetensors.torch.save_file({"direction": vector}, Path(scratch, "vectors"))
         arms = [None, Scale(lab.feature, 0.0), Scale(lab.feature, 2.0)]
-        requests = [(SETTING, arm, prompts) for arm in arms]
+        sample = Sample(SETTING)
 
         def outputs(lab: Lab) -> list[tuple[int, ...]]:
-            lab.runner.generate(requests)
+            lab.run([(sample, arm) for arm in arms])
             return [each.tokens for arm in arms for each in lab.outputs(SETTING, arm)]
 
         expected, partly = outputs(lab), lab_in("partly")
-        partly.runner.generate([(SETTING, arms[2], prompts[::2])])
+        partly.executor.run(partly.requests(sample, arms[2])[::2], [SETTING])
         cases = {
             "a small budget": lab_in("small", "model.cache_gb=0.01"),
             "a partly filled store": partly,
@@ -82,7 +83,7 @@ def repeatability(name: str, rows: int) -> None:
         for case, other in cases.items():
             changed = sum(a != b for a, b in zip(outputs(other), expected, strict=True))
             batches = (
-                f"{other.runner.model.largest_batch} rows at once, against {model.largest_batch}"
+                f"{other.executor.model.largest_batch} rows at once, against {model.largest_batch}"
             )
             print(
                 f"bf16, {case} ({batches}): {changed} of {len(expected)} outputs changed",

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine import Direction, Model, Sae, Scale, load_study, read_parallel
+from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.split import split
 from causalcheck.engine.features.training import train_sae
 from causalcheck.engine.features.training_rule import Training
-from causalcheck.engine.study.examples import Example, examples
+from causalcheck.engine.tasks.parallel import ParallelTask
 
 MODEL, SETTING = "HuggingFaceTB/SmolLM2-360M-Instruct", "en2fr_en"
 SPREAD, EARLY, LATE = (8, 12, 16, 20), (2,), (28,)
@@ -101,4 +102,5 @@ class Material:
         study = load_study("smol")
         corpus = read_parallel(str(path or study.data.path))
         rows = split(corpus, study.data.discovery_rows, study.data.seed)
-        return [examples(study, corpus, each, SETTING) for each in rows]
+        task = ParallelTask(SETTING, study.task_of.parallel)
+        return [task.examples(corpus, each) for each in rows]

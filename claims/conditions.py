@@ -1,14 +1,6 @@
 """The edits that claims compare with the unedited model."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from causalcheck.engine import Scale
-
-if TYPE_CHECKING:
-    from causalcheck.engine import Lab
+from causalcheck.engine import Condition, Lab, Scale
 
 
 def amplified(lab: Lab) -> Scale:
@@ -27,16 +19,11 @@ def ablated_elsewhere(lab: Lab) -> Scale:
     return _at_the_other_position(ablated(lab))
 
 
-@dataclass(frozen=True)
-class Dose:
-    factor: float
+def dosed(factor: float) -> Condition:
+    def scaled(lab: Lab) -> Scale:
+        return Scale(lab.feature, factor, at=lab.study.edits.at)
 
-    @property
-    def __name__(self) -> str:
-        return f"×{self.factor:g}"
-
-    def __call__(self, lab: Lab) -> Scale:
-        return Scale(lab.feature, self.factor, at=lab.study.edits.at)
+    return Condition(f"×{factor:g}", scaled, dose=factor)
 
 
 def _at_the_other_position(edit: Scale) -> Scale:

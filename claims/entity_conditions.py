@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from causalcheck.engine import equal_sized
+from causalcheck.engine import Condition, equal_sized
 
 if TYPE_CHECKING:
     from causalcheck.engine import By, Case, FeatureSet, Outcome, Probe
     from causalcheck.fixtures import EntityTrial
 
     Target = Callable[[Case], FeatureSet]
-
-
-@dataclass(frozen=True)
-class Condition:
-    name: str
-    probe: Callable[[Case], Probe]
-
-    def __call__(self, case: Case) -> Probe:
-        return self.probe(case)
 
 
 known = Condition("known", lambda case: case.known.probe())
@@ -33,6 +24,8 @@ def steered(dose: float, by: By = "span") -> Condition:
     return Condition(
         f"×{dose:g} by {by}",
         lambda case: case.unknown.probe(case.carried(case.known, by).scaled(dose)),
+        dose,
+        curve=f"by {by}",
     )
 
 
@@ -41,7 +34,7 @@ def steered_by_rival(dose: float) -> Condition:
         assert case.rival is not None
         return case.unknown.probe(case.carried(case.rival, "span").scaled(dose))
 
-    return Condition(f"another entity's ×{dose:g}", probe)
+    return Condition(f"another entity's ×{dose:g}", probe, dose)
 
 
 def steered_at_random(dose: float, draw: int) -> Condition:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import pytest
 
-from causalcheck.claims.conditions import Dose, ablated, amplified
-from causalcheck.engine import Each, Finding, Study, judge_at_least, rows_needed
+from causalcheck.claims.conditions import ablated, amplified, dosed
+from causalcheck.engine import Condition, Each, Finding, Study, judge_at_least, rows_needed
 from causalcheck.fixtures import Trial
 
 EDITS = [amplified, ablated]
 
 
-def doses(study: Study) -> list[Dose]:
+def doses(study: Study) -> list[Condition]:
     """Ablation and amplification, each in full and halfway."""
     down, up = study.edits.ablate, study.edits.amplify
-    return [Dose(factor) for factor in (down, (down + 1) / 2, (1 + up) / 2, up)]
+    return [dosed(factor) for factor in (down, (down + 1) / 2, (1 + up) / 2, up)]
 
 
 def all_supported(effects: Sequence[Finding]) -> bool:
@@ -32,7 +32,8 @@ def test_signature(trial: Trial) -> None:
         needed = max(rows_needed(e, e.smallest_effect, trial.level) for e in effects)
         trial.remark(
             f"A conclusive answer on a change of {effects[0].smallest_effect:g} needs about "
-            f"{needed:,} examples like these, for 80% power; there are {effects[0].n:,}."
+            f"{needed:,} examples like these, for 80% power; there are {effects[0].n:,}.",
+            kind="sample size",
         )
     assert all_supported(effects)
 
@@ -42,7 +43,7 @@ def test_dose(trial: Trial) -> None:
     """The full dose has a larger effect than the half dose, in both directions."""
     down, half_down, half_up, up = doses(trial.study)
     for dose in (down, half_down, half_up, up):  # the curve
-        trial.measure(dose, "quality", trial.expected if dose.factor > 1 else trial.opposite)
+        trial.measure(dose, "quality", trial.expected if dose in (half_up, up) else trial.opposite)
     steps = [
         trial.measure(up, "quality", trial.expected, against=half_up),
         trial.measure(down, "quality", trial.opposite, against=half_down),

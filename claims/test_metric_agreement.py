@@ -1,15 +1,17 @@
 """A switch's effect is no quirk of one metric."""
 
+from collections.abc import Callable
+
 import pytest
 
 from causalcheck.claims.conditions import ablated, amplified
-from causalcheck.engine import Condition, judge_agreement
+from causalcheck.engine import Arm, Lab, judge_agreement
 from causalcheck.fixtures import Trial
 
 BOTH = ["quality", "second_quality"]
 
 
-def agreement(trial: Trial, condition: Condition) -> str:
+def agreement(trial: Trial, condition: Callable[[Lab], Arm]) -> str:
     first = trial.across(condition, on="quality", expect="two-sided")
     second = trial.across(condition, on="second_quality", expect="two-sided")
     return trial.conclude(judge_agreement(first, second, trial.level)).verdict

@@ -1,9 +1,9 @@
 """The kinds of value that the sections of a study file hold."""
 
-import re
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from string import Formatter
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,28 +15,16 @@ from pydantic import (
 
 from causalcheck.engine.errors import suggest
 
-SETTING = re.compile("([a-z]{2,3})2([a-z]{2,3})_([a-z]{2,3})")
-Measure = Literal["quality", "second_quality", "non_translation", "task_score"]
+
+class Place(Enum):
+    """Marks a text that can name a file, as `Path` marks one that always does."""
+
+    FOLDER_OR_HUB = auto()
+    FUNCTION = auto()
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Setting(NamedTuple):
-    source: str
-    target: str
-    prompt: str
-
-    @classmethod
-    def parse(cls, name: str) -> Self:
-        match = SETTING.fullmatch(name)
-        if not match or match[1] == match[2]:
-            raise ValueError(
-                f"'{name}' is not a setting. Write source2target_prompt with two different "
-                "languages, as in zh2ja_en"
-            )
-        return cls(*match.groups())
 
 
 def _listed(value: object) -> object:
@@ -66,6 +54,7 @@ def _template_with(placeholders: Sequence[str]) -> Callable[[str], str]:
 T = TypeVar("T")
 Names = Annotated[list[T], BeforeValidator(_listed), AfterValidator(lambda v: [*dict.fromkeys(v)])]
 SomeNames = Annotated[Names[T], Field(min_length=1)]
+FolderOrHub = Annotated[str, Place.FOLDER_OR_HUB]
 Share = Annotated[float, Field(ge=0, le=1)]
 Template = Annotated[str, AfterValidator(_template_with(["text", "source", "target"]))]
 TaskTemplate = Annotated[str, AfterValidator(_template_with(["text"]))]

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import runpy
 import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -13,8 +14,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.lab.study import load_study
 from causalcheck.engine.store import FILE, Store, default_folder
-from causalcheck.engine.study.load import load_study
 from causalcheck.engine.upkeep import holdings, prune
 from causalcheck.reports.compare import changes
 from causalcheck.reports.evidence import Examples
@@ -40,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
     try:
+        for file in options.pop("load", ()):
+            _load(file)
         return int(options.pop("action")(**options))
     except (CausalcheckError, OSError) as error:
         print(f"causalcheck: {error}", file=sys.stderr)
@@ -151,6 +154,13 @@ def schema() -> int:
     return OK
 
 
+def _load(file: Path) -> None:
+    """Only the user's own word runs code: nothing that a report names is ever imported."""
+    if not file.is_file():
+        raise CausalcheckError(f"{file} is not a file. Give --load a Python file.")
+    runpy.run_path(str(file))
+
+
 def _store(folder: Path) -> Store:
     if not (folder / FILE).is_file():
         raise CausalcheckError(
@@ -175,6 +185,11 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(action=action)
         for report in reports:
             command.add_argument(report, type=path, help="a report's folder, or its JSON file")
+        if reports or action is merge:
+            about = "run this Python file first, for the metrics and kinds of task that it adds"
+            command.add_argument(
+                "--load", metavar="FILE", type=path, action="append", default=[], help=about
+            )
         return command
 
     add("init", init).add_argument("folder", type=path, nargs="?", default=Path())

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from causalcheck.engine.metrics.described import described
+from causalcheck.engine.lab.study import Study
+from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.model.edits import name_of_edit, name_of_edits
+from causalcheck.engine.run.plan import MATCHED
 from causalcheck.engine.stats.effect import UNBOUNDED
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.series import Series
-from causalcheck.engine.study.published import PublishedEffects, narrowed
-from causalcheck.engine.study.schema import Study
+from causalcheck.engine.study.published import PublishedEffects
 from causalcheck.reports.merge import flattened
 from causalcheck.reports.plan import PlannedClaim, PlannedEffect, RunPlan
 from causalcheck.reports.schema import ClaimResult, NotRun, Report
@@ -86,14 +87,13 @@ def of_an_effect(
     effect: Finding, planned: PlannedEffect, arms: list[Series], study: Study, picks: int
 ) -> Iterator[str]:
     """`arms` are its series, and `picks` the candidates from which the feature was picked."""
-    size, paper = planned.smallest_effect, planned.published
-    expected = vars(planned) | {
-        "smallest_effect": size if planned.is_margin else narrowed(size, paper, planned.alternative)
-    }
-    if planned.measure and planned.bounds == UNBOUNDED and effect.metric.endswith("()"):
+    paper, expected = planned.published, vars(planned) | {"smallest_effect": planned.deciding_size}
+    if planned.measure and planned.bounds == UNBOUNDED and not _metric(planned, study).is_stored:
         expected["bounds"] = (0, 1) if effect.bounds == (0, 1) else UNBOUNDED  # True and False
     alike = ["name", "setting", "metric", "unit", "bounds", "smallest_effect", "alternative"]
-    yield from differences(vars(effect), expected, PLAN, [*alike, "decides", "judged_by"])
+    yield from differences(
+        vars(effect), expected, PLAN, [*alike, "decides", "judged_by", "treatment"]
+    )
     if effect.published:
         printed = ["table", "change", "baseline", "significant"]
         yield from differences(vars(effect.published), dict(paper or {}), PLAN, printed)
@@ -124,14 +124,20 @@ def of_the_paper(planned: PlannedEffect, table: PublishedEffects) -> Iterator[st
     yield from differences({"published": planned.published}, {"published": found}, STUDY)
 
 
-def _of_the_metric(planned: PlannedEffect, study: Study) -> Iterator[str]:
+def _metric(planned: PlannedEffect, study: Study) -> Metric:
     if planned.measure:
-        metric = described(study, planned.measure, planned.setting)
-        found = {"metric": metric.name, "smallest_effect": metric.smallest_effect}
-        found |= {"unit": metric.unit.name, "bounds": metric.unit.bounds}
-    else:
-        sizes = study.entities.smallest_effect if study.entities else None
-        found = {"smallest_effect": getattr(sizes, planned.metric, None)}
+        return study.task_of[planned.setting].metric(planned.measure)
+    return study.readings[planned.metric]
+
+
+def _of_the_metric(planned: PlannedEffect, study: Study) -> Iterator[str]:
+    metric = _metric(planned, study)
+    found: dict[str, Any] = {
+        "metric": metric.name,
+        "smallest_effect": metric.smallest_effect,
+        "unit": metric.unit.name,
+    }
+    found |= {"bounds": metric.unit.bounds} if planned.measure else {}  # or its claim gives them
     yield from (f"in the plan, {each}" for each in differences(vars(planned), found, STUDY, found))
     if planned.published and not (study.published and study.published.effects):
         yield "the plan has a published value for it, and the study has none"
@@ -147,7 +153,7 @@ def _of_the_draws(
     most = picked_from * study.controls.draws
     # A small SAE may lack the further matched features, which makes the rank's p no smaller.
     groups = {edit.group for arm in planned.draws.values() for edit in arm.edits or ()}
-    fewest = study.controls.draws if groups == {"matched_features"} else most
+    fewest = study.controls.draws if groups == {MATCHED} else most
     if not fewest <= count == len(planned.draws) <= most:
         yield f"it has {count} distinct draws, and the study asks for {most}"
 

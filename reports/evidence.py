@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.metrics.chrf import ChrF
-from causalcheck.engine.metrics.entity_f1 import EntityF1
-from causalcheck.engine.stats.bootstrap import Statistic, mean
+from causalcheck.engine.metrics.table import METRICS
+from causalcheck.engine.stats.bootstrap import mean
 from causalcheck.engine.stats.series import Rows, Series
 
 REPEATED = ["series", "setting", "arm", "metric", "example", "cluster", "prompt", "reference"]
@@ -26,8 +25,6 @@ COLUMNS = pa.schema(
 )
 WHOLE = 2**26
 """Rows to a row group: as many as Parquet takes, so that a claim's series stay together."""
-CORPUS_SCORES: dict[str, Statistic] = {each.name: each.score for each in (ChrF(), EntityF1())}
-"""Every other metric is a mean."""
 
 
 def encode(series: Sequence[Series]) -> bytes:
@@ -109,7 +106,7 @@ class Examples:
                 None if table["output"].null_count else table["output"].to_pylist(),
                 table["fired"].to_numpy(),
                 statistics,
-                CORPUS_SCORES.get(metric[0], mean),
+                METRICS[metric[0]].score if metric[0] in METRICS else mean,
                 None if table[FLAGS[0]].null_count else np.column_stack([table[n] for n in FLAGS]),
             )
             is_whole = found.id == id_ and len({*zip(setting, arm, metric, strict=True)}) == 1

@@ -1,6 +1,5 @@
 """Which plots a report's effects call for. Their shape decides, so users' claims get them too."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -13,8 +12,6 @@ from causalcheck.reports.schema import Report
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-DOSE = re.compile(r"×(-?[\d.]+)([^×]*)")
-"""The name of an effect that is one point of a curve."""
 FEWEST_DOSES = FEWEST_FEATURES = 3
 
 
@@ -39,11 +36,10 @@ def forests(report: Report) -> Iterator[Plot]:
 
 def dose_curves(report: Report) -> Iterator[Plot]:
     for claim in chain(*grouped(report.claims, lambda claim: claim.claim).values()):
-        points = [(m, e) for e in claim.effects if (m := DOSE.fullmatch(e.name)) and not e.control]
-        curves = {
-            variant.strip().removesuffix(" against unknown"): {float(m[1]): e for m, e in each}
-            for variant, each in grouped(points, lambda point: point[0][2]).items()
-        }
+        curves: dict[str, dict[float, Finding]] = {}
+        for effect in claim.effects:
+            if effect.treatment.dose is not None:
+                curves.setdefault(effect.treatment.curve, {})[effect.treatment.dose] = effect
         if curves := {name: c for name, c in curves.items() if len(c) >= FEWEST_DOSES}:
             words = f"{claim.claim} {claim.setting}"
             title = f"{claim.claim.replace('_', ' ')}: {claim.setting or 'all settings'}"
@@ -61,7 +57,7 @@ def controls(report: Report) -> Iterator[Plot]:
 def heat_maps(report: Report) -> Iterator[Plot]:
     """For a claim over the whole study that edits many features."""
     for claim in (claim for claim in report.claims if claim.setting is None):
-        edits = [effect for effect in claim.effects if " against " not in effect.name]
+        edits = [effect for effect in claim.effects if not effect.treatment.against]
         for metric, effects in grouped(edits, lambda effect: effect.metric).items():
             cells = {_cell(effect): effect for effect in effects}
             if len({feature for feature, _ in cells}) >= FEWEST_FEATURES:
@@ -78,5 +74,5 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def _cell(effect: Finding) -> tuple[str, str]:
-    feature, _, edit = effect.name.rpartition(" ")
-    return feature or "the study's", f"{edit}\n{effect.setting}"
+    treatment = effect.treatment
+    return treatment.feature or "the study's", f"{treatment.condition}\n{effect.setting}"

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
@@ -39,6 +40,38 @@ def _rendered(report: Report, examples: Examples | None) -> str:
     from causalcheck.reports import figures
     from causalcheck.reports.side_by_side import side_by_side
 
+    script = (files("causalcheck.reports") / "templates/filter.js").read_text(encoding="utf-8")
+    return (
+        _environment()
+        .get_template("report.html.jinja")
+        .render(
+            report=report,
+            summary=summary,
+            against_the_paper=published.against_the_paper(report),
+            grids=_grids(report),
+            forests=list(figures.forests(report)),
+            dose_curves=list(figures.dose_curves(report)),
+            controls=list(figures.controls(report)),
+            heat_maps=list(figures.heat_maps(report)),
+            headed=figures.grouped(
+                (
+                    (claim, table)
+                    for claim in report.claims
+                    for table in claim.tables
+                    if table.heading
+                ),
+                lambda pair: pair[1].heading,
+            ),
+            outputs=list(side_by_side(report, examples)) if examples else [],
+            study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("causalcheck.reports", "templates"),
         autoescape=True,
@@ -55,21 +88,7 @@ def _rendered(report: Report, examples: Examples | None) -> str:
         agreement=published.agreement,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    script = (files("causalcheck.reports") / "templates/filter.js").read_text(encoding="utf-8")
-    return environment.get_template("report.html.jinja").render(
-        report=report,
-        summary=summary,
-        against_the_paper=published.against_the_paper(report),
-        grids=_grids(report),
-        forests=list(figures.forests(report)),
-        dose_curves=list(figures.dose_curves(report)),
-        controls=list(figures.controls(report)),
-        heat_maps=list(figures.heat_maps(report)),
-        outputs=list(side_by_side(report, examples)) if examples else [],
-        study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    return environment
 
 
 def _grids(report: Report) -> list[Grid]:

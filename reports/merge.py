@@ -7,7 +7,9 @@ from typing import Any
 
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.study.load import FUNCTION_KEY, PATH_KEYS, PATH_OR_HUB_KEYS, places
+from causalcheck.engine.lab.study import Study
+from causalcheck.engine.sections import Place
+from causalcheck.engine.study.load import place_keys, places
 from causalcheck.reports.plan import RunPlan
 from causalcheck.reports.schema import ClaimResult, NotRun, Provenance, Report, Work
 
@@ -68,11 +70,9 @@ def conflicts(first: Report, second: Report) -> list[str]:
 def design_of(study: dict[str, Any]) -> dict[str, Any]:
     """The study without its paths, which differ between hosts. Hashes speak for those."""
     study = deepcopy(study)
-    for dotted in [*PATH_KEYS, *PATH_OR_HUB_KEYS, *OF_THE_HOST]:
+    for dotted, kind in {**place_keys(Study), **dict.fromkeys(OF_THE_HOST)}.items():
         for table, name in places(study, dotted):
-            table[name] = None
-    for table, name in places(study, FUNCTION_KEY):
-        table[name] = table[name].rpartition(":")[2]
+            table[name] = table[name].rpartition(":")[2] if kind is Place.FUNCTION else None
     return dict(flattened(study))
 
 

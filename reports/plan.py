@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from causalcheck.engine.lab.study import Study
+from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.model.edits import At
-from causalcheck.engine.sections import Measure
 from causalcheck.engine.stats.effect import Alternative, Bounds
+from causalcheck.engine.stats.finding import Treatment
 from causalcheck.engine.stats.judgement import Conclusion
-from causalcheck.engine.study.published import PublishedEffect
-from causalcheck.engine.study.schema import Study
+from causalcheck.engine.study.published import PublishedEffect, narrowed
+from causalcheck.engine.tasks.task import Measure
 
 OWN = "the study's"
 """The group of the study's own feature."""
@@ -33,7 +35,7 @@ class PlannedArm:
     name: str
     """As in the table of examples."""
     edits: list[PlannedEdit] | None = None
-    """None if they differ from row to row, as for entities."""
+    """None if they differ from row to row."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class PlannedEffect:
     treated: PlannedArm
     draws: dict[str, PlannedArm] = field(default_factory=dict)
     measure: Measure | None = None
-    """None for entities."""
+    """None for a claim that runs on no task."""
     limit: int | None = None
     template: int | None = None
     published: PublishedEffect | None = None
@@ -58,6 +60,27 @@ class PlannedEffect:
     """Whether the claim is that the effect is under the smallest of interest."""
     decides: bool = True
     judged_by: Conclusion | None = None
+    treatment: Treatment = Treatment("")
+
+    @classmethod
+    def of(
+        cls,
+        treatment: Treatment,
+        setting: str,
+        metric: Metric,
+        expect: Alternative,
+        baseline: PlannedArm,
+        treated: PlannedArm,
+    ) -> Self:
+        assert metric.smallest_effect is not None
+        scale = metric.name, metric.unit.name, metric.unit.bounds, metric.smallest_effect
+        return cls(treatment.name, setting, *scale, expect, baseline, treated, treatment=treatment)
+
+    @property
+    def deciding_size(self) -> float:
+        """The smallest effect of interest. No published effect narrows a margin."""
+        paper = None if self.is_margin else self.published
+        return narrowed(self.smallest_effect, paper, self.alternative)
 
     @property
     def arms(self) -> list[PlannedArm]:
@@ -86,9 +109,4 @@ class RunPlan:
 
     @classmethod
     def of(cls, study: Study, names_files: bool = False) -> Self:
-        seeds = {
-            "split": study.data.seed,
-            "bootstrap": study.statistics.seed,
-            "controls": study.controls.seed,
-        } | ({"entities": study.entities.seed} if study.entities else {})
-        return cls(study.statistics.level, seeds, {}, names_files)
+        return cls(study.statistics.level, study.seeds, {}, names_files)

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.metrics.best_of import best_statistics
-from causalcheck.engine.metrics.described import WITHOUT_A_MODEL
 from causalcheck.engine.metrics.metric import Inputs
+from causalcheck.engine.metrics.table import METRICS
+from causalcheck.engine.papers.translation import switch  # noqa: F401 (it registers its rule)
 from causalcheck.engine.redaction import is_redacted
-from causalcheck.engine.stats import pooled, switch  # noqa: F401 (they register their rules)
-from causalcheck.engine.stats.comparer import Comparer
+from causalcheck.engine.stats import pooled  # noqa: F401 (as do these)
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Conclusion, Judgement, all_of
+from causalcheck.engine.stats.paired_test import PairedTest
 from causalcheck.engine.stats.rules import RULES
 from causalcheck.engine.stats.series import Series, mean_of
 from causalcheck.engine.stats.units import Unit
-from causalcheck.engine.study.schema import Statistics
+from causalcheck.engine.study.sections import Statistics
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.merge import flattened
 from causalcheck.reports.published import with_one_label
@@ -27,7 +27,7 @@ from causalcheck.reports.schema import ClaimResult, Report
 from causalcheck.reports.verification import Verification, differences
 
 RESCORED_ROWS = 16
-NOT_RECOMPUTED = "reason", "at_limit", "decides", "judged_by"
+NOT_RECOMPUTED = "reason", "at_limit", "decides", "judged_by", "treatment"
 EVIDENCE = "the evidence"
 
 
@@ -89,17 +89,21 @@ class Recomputer:
     def _recomputed(self, effect: Finding) -> Finding:
         baseline, treated, *drawn = self.arms(effect)
         how = effect.alternative, effect.smallest_effect, effect.metric_signature
-        comparer = Comparer(self._rules, *how, Unit(effect.unit, effect.bounds))
-        found = comparer.compare(effect.name, baseline, treated)
+        test = PairedTest(self._rules, *how, Unit(effect.unit, effect.bounds))
+        found = test.compare(effect.name, baseline, treated)
         found = found if effect.decides else replace(found, examples=[])
         if effect.control and effect.evidence:
             draws = dict(zip(effect.evidence.draws, drawn, strict=True))
-            return comparer.rank(effect.name, found, treated, draws, effect.control.picked_from)
+            return test.rank(effect.name, found, treated, draws, effect.control.picked_from)
         return replace(found, published=effect.published)
 
     def _read(self, id_: str) -> Series:
         series = self._examples.series(id_)
-        if (metric := WITHOUT_A_MODEL.get(series.metric)) and series.outputs:
+        if (
+            (metric := METRICS.get(series.metric))
+            and metric.needs_only_the_report
+            and series.outputs
+        ):
             # Unseeded, so that no row is safe from it.
             rows = np.random.default_rng().permutation(len(series.outputs))[:RESCORED_ROWS]
             texts: dict[int, Inputs] = {
@@ -110,7 +114,7 @@ class Recomputer:
                     "the scores of texts with a secret removed", series.setting
                 )
                 texts = {row: pair for row, pair in texts.items() if row not in secret}
-            scored = best_statistics(metric, list(texts.values())) if texts else None
+            scored = metric.best_statistics(list(texts.values())) if texts else None
             self._result.rescored += len(texts)
             if scored and not np.allclose(scored, series.statistics[list(texts)]):
                 raise CausalcheckError(f"the scores of series {id_} are not those of its outputs.")

@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, TypeAdapter
 
-from causalcheck.engine.lab.choice import Choice, TrainedDictionary
+from causalcheck.engine.features.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Conclusion, Table, Verdict
+from causalcheck.reports.migration import with_fields
 from causalcheck.reports.plan import PlannedEffect, RunPlan
 
 SCHEMA = 2
 """Schema 1 has the same fields or fewer, but its verdicts were made under earlier rules."""
+RemarkKind = Literal["note", "protocol", "sample size"]
+"""`protocol` says that a verdict depends on it, and `sample size` how many rows one needs."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    text: str
+    kind: RemarkKind
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,11 @@ class ClaimResult:
     """The claim holds if all of them do."""
     p: float | None = None
     """Of the claim as a whole. None if it rests on counts, or could not be tested."""
+    remarks: list[Remark] = field(default_factory=list)
+    """Its reason ends with them."""
+
+    def remarks_on(self, kind: RemarkKind) -> list[str]:
+        return [remark.text for remark in self.remarks if remark.kind == kind]
 
     @property
     def deciding_effects(self) -> list[Finding]:
@@ -131,7 +145,7 @@ class Report:
         assert self.plan is not None
         nothing: dict[str, Any] = {"effects": [], "conclusions": [Conclusion("error", None, {})]}
         claims = [
-            replace(c, verdict="error", reason=reason, tables=[], p=None, **nothing)
+            replace(c, verdict="error", reason=reason, tables=[], p=None, remarks=[], **nothing)
             for c in self.claims
         ]
         planned = {c.id: replace(self.plan.claims[c.id], **nothing) for c in self.claims}
@@ -156,7 +170,7 @@ class Report:
 
     @staticmethod
     def from_json(data: str | bytes) -> "Report":
-        return _ADAPTER.validate_json(data)
+        return _ADAPTER.validate_json(with_fields(data))
 
 
 def json_schema() -> dict[str, Any]:

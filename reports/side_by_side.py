@@ -33,16 +33,13 @@ class SideBySide:
 def side_by_side(report: Report, examples: Examples) -> Iterator[SideBySide]:
     """For each setting, on the rows and metric of its first claim."""
     deciding = [e for e in report.effects if e.decides and e.evidence and not e.control]
-    edits = [effect for effect in deciding if " against " not in effect.name]
+    edits = [effect for effect in deciding if not effect.treatment.against]
     for setting, effects in grouped(edits, lambda effect: effect.setting or "").items():
         baseline = effects[0].evidence and effects[0].evidence.baseline
-        alike = {
-            e.name: e.evidence for e in effects if e.evidence and e.evidence.baseline == baseline
-        }
-        names = sorted(alike, key=lambda name: (name != "amplified", name != "ablated"))[
-            :MOST_EDITS
-        ]
-        arms = [examples.series(id_) for id_ in (str(baseline), *(alike[n].treated for n in names))]
+        alike = {e.name: e for e in effects if e.evidence and e.evidence.baseline == baseline}
+        names = sorted(alike, key=lambda name: alike[name].alternative != "greater")[:MOST_EDITS]
+        treated = (evidence.treated for name in names if (evidence := alike[name].evidence))
+        arms = [examples.series(id_) for id_ in (str(baseline), *treated)]
         scores = np.array([arm.score(arm.statistics) for arm in arms])
         differing = np.sum([arm.differs_from(arms[0]) for arm in arms], axis=0)
         ranked = np.lexsort((-differing, -np.ptp(scores, axis=0)))[:ROWS_OF_A_KIND]

@@ -18,9 +18,6 @@ UNCORRECTED = (
     "Each claim corrects for its own tests. Only Holm's count corrects for the number of claims."
 )
 EARLIER_RULES = "These verdicts were made under earlier rules, and a run today could give others."
-PROTOCOL = "depends on the protocol"
-SAMPLE = "A conclusive answer"
-"""The remarks that the closing table repeats hold these words."""
 
 
 def headline(report: Report) -> str:
@@ -127,15 +124,13 @@ def closing_table(report: Report) -> str:
     headers, rows = effect_rows(report)
     lines = [tabulate(rows, headers, disable_numparse=True), ""] if rows else []
     for claim in judged:
-        if not claim.deciding_effects or PROTOCOL in claim.reason:
+        if not claim.deciding_effects or claim.remarks_on("protocol"):
             where = f" [{claim.setting}]" if claim.setting else ""
             lines += [f"{claim.verdict}: {claim.hypothesis}{where}", _indented(claim.reason), ""]
     lines += filter(
         None, [f"{headline(report)}.", against_the_paper(report), UNCORRECTED if judged else None]
     )
-    lines += [
-        f"{c.setting}: {c.reason[c.reason.index(SAMPLE) :]}" for c in judged if SAMPLE in c.reason
-    ]
+    lines += [f"{c.setting}: {text}" for c in judged for text in c.remarks_on("sample size")]
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     lines += caveats(report)
     if (origin := report.provenance) and origin.feature:

@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from causalcheck.engine.data.jsonl import first_problem
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.origin import short_name
+from causalcheck.engine.lab.study import Study
 from causalcheck.engine.redaction import redacted
 from causalcheck.engine.study.published import PublishedEffects
-from causalcheck.engine.study.schema import Statistics, Study
+from causalcheck.engine.study.sections import Statistics
 from causalcheck.reports import conformity
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.html import render_html
@@ -128,8 +129,8 @@ def _of_the_plan(
             conformity.of_an_effect(effect, each, recomputer.arms(effect), study, picks)
         )
         problems += conformity.of_the_paper(each, paper) if paper else ()
-        if effect.metric.endswith("()"):
-            code = origin.metrics.get(study.users_of_the_metric(each.setting)) if origin else None
+        if each.measure and study.task_of[each.setting].function_file:
+            code = origin.metrics.get(study.users_of_the_function(each.setting)) if origin else None
             said = {"metric_signature": effect.metric_signature}
             problems += differences(said, {"metric_signature": code}, "the provenance")
         yield from (f"{effect.name} ({effect.setting}, {effect.metric}): {p}" for p in problems)

@@ -52,7 +52,8 @@ def sae_weights(layer, strong):
 def save_saes(folder, study):
     """In the layout of the release's repository, with the published features planted."""
     release = get_pretrained_saes_directory()[study.dictionaries.sae]
-    recurrent = PublishedEffects(study.published.effects).recurrent()
+    published = PublishedEffects(study.published.effects)
+    recurrent = {(each.layer, each.feature) for each in published if each.role != "non_core"}
     for layer in study.discovery.layers:
         weights = sae_weights(layer, [index for at, index in recurrent if at == layer])
         place = folder / release.saes_map[study.dictionaries.sae_id.format(layer=layer)]

@@ -15,7 +15,7 @@ CLAIMS = Path(__file__).parents[1] / "claims"
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        "causalcheck.engine.lab.work",
+        "causalcheck.engine.run.work",
         "causalcheck.reports.cli",
         "causalcheck.reports.plots",
         "transformers.models.llama.modeling_llama",
@@ -28,7 +28,8 @@ def command_line(*arguments, target=CLAIMS, study, **keys):
     """Keywords are study keys, with `__` for the dot."""
     command = [str(target), f"--study={study}", "--claims-cache=store", *arguments]
     command += [f"--study-set={key.replace('__', '.')}={value}" for key, value in keys.items()]
-    return [*command, "--import-mode=importlib", "-p", "no:cacheprovider"]
+    # The outer run watches for unraisable errors. An inner one would collect garbage to do so too.
+    return [*command, "--import-mode=importlib", "-pno:cacheprovider", "-pno:unraisableexception"]
 
 
 def start(arguments, **fault):

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from causalcheck.engine import CausalcheckError, Lab, Sae, Scale, load_study, random_directions
-from causalcheck.engine.discovery.slots import slots
+from causalcheck.engine.papers.translation.slots import slots
+from causalcheck.engine.tasks.parallel import ParallelTask
 
 import tiny
 
@@ -35,8 +36,9 @@ def lab_with(folder_of, saes, tmp_path):
 
 
 def slots_of(lab, setting):
-    split = lab.discovery_split
-    return slots(lab.study, split.corpus, split.rows[:ROWS], setting)
+    return slots(
+        ParallelTask(setting, lab.tasks.parallel), lab.study.discovery, lab.study.prompts.chat
+    )
 
 
 def byte_positions(slot):
@@ -97,9 +99,12 @@ def test_both_stages_match_one_prompt_and_one_feature_at_a_time(lab_with, saes, 
 def test_positions_come_from_the_template_even_if_the_sentence_repeats_it(lab_with, chat):
     templates = 'prompts.templates.en=["猫 {text} into {target}: \\n", "{text}!"]'
     lab = lab_with(templates, "discovery.strip_prompts=true", f"prompts.chat={chat}")
-    corpus = replace(lab.corpus, columns={"en": ["猫 into French"], "fr": ["into é"]})
-    tokenizer, texts = lab.runner.model.tokenizer, []
-    for slot in slots(lab.study, corpus, [0], "en2fr_en"):
+    corpus = replace(
+        lab.tasks.parallel.corpus, columns={"en": ["猫 into French"], "fr": ["into é"]}
+    )
+    tokenizer, texts = lab.executor.model.tokenizer, []
+    lab.tasks.parallel.discovery_split = corpus, [0]
+    for slot in slots(lab.tasks["en2fr_en"], lab.study.discovery, lab.study.prompts.chat):
         tokens, positions = slot.positions(tokenizer, chat)
         texts.append(sorted(tokenizer.decode(tokens[: end + 1]) for end in positions.values()))
     start, join = ("user: ", "model: ") if chat else ("", " ")
@@ -110,14 +115,14 @@ def test_positions_come_from_the_template_even_if_the_sentence_repeats_it(lab_wi
 
 def test_layers_share_one_pass_and_a_stored_discovery_loads_nothing(lab_with):
     lab = lab_with()
-    with mock.patch.object(lab.runner.model, "read", wraps=lab.runner.model.read) as read:
+    with mock.patch.object(lab.executor.model, "read", wraps=lab.executor.model.read) as read:
         found = lab.discovery
     assert [call.args[2] for call in read.call_args_list] == [LAYERS, [3], [3]]
     with mock.patch.object(Sae, "read", side_effect=AssertionError):
         again = lab_with("discovery.stage_two=final_layer", "discovery.consistency=0.5")
         assert again.discovery.candidates == found.candidates
-        assert not again.runner.is_loaded
-    assert not lab_with("discovery.top=5").discoverer.is_stored()
+        assert not again.executor.is_loaded
+    assert not lab_with("discovery.top=5").groups["recurrent_features"].is_stored("en2fr_en")
 
 
 def test_random_directions_keep_the_coefficient_and_the_norm(lab_with):
@@ -136,7 +141,7 @@ def test_random_directions_keep_the_coefficient_and_the_norm(lab_with):
 def test_random_directions_follow_the_states_covariance(lab_with, oracle, discovery_rows):
     keys = f"data.discovery_rows={discovery_rows}", "data.limit=5", "decoding.max_new_tokens=1"
     lab = lab_with(*keys)
-    evaluated, typical = lab.prompts("en2fr_en"), lab.typical_examples("en2fr_en")
+    evaluated, typical = lab.prompts("en2fr_en"), lab.tasks["en2fr_en"].typical()
     prompts = [example.prompt for example in typical]
     assert (len(evaluated), len(prompts)) == (5, discovery_rows or 5)
     assert set(prompts).isdisjoint(evaluated) if discovery_rows else prompts == evaluated
@@ -167,7 +172,7 @@ def test_an_attention_sink_does_not_decide_the_random_directions():
 def test_matched_features_fire_as_often_and_move_the_state_as_far(lab_with, saes, oracle):
     lab, sae = lab_with("selection.discovery_rows=6", "decoding.max_new_tokens=8"), saes[1][2]
     states = []
-    for example in lab.discovery_examples("en2fr_en"):
+    for example in lab.tasks["en2fr_en"].discovery():
         last = len(example.prompt.encode())
         states.append(oracle.residual(example.prompt + example.reference, 2)[last : last + 8])
     activations = sae.encode(torch.cat(states))

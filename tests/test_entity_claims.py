@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from causalcheck.engine import Lab, load_study
-from causalcheck.engine.entities.lab import EntityLab
+from causalcheck.engine.papers.entities.entities import Entities
 
 import gemma
 import planted_entities
@@ -145,7 +145,7 @@ def test_transcoders_are_trained_once_and_never_on_an_evaluation_pair(
     ]
     study = load_study("smol", [*keys, "transcoders.training={features=32, k=4, samples=20000}"])
     lab = Lab(study, tmp_path).entities
-    tokenizer, seen = lab._runner.model.tokenizer, []
+    tokenizer, seen = lab._executor.model.tokenizer, []
     encode = tokenizer.encode
     monkeypatch.setattr(
         tokenizer, "encode", lambda texts, chat: seen.extend(texts) or encode(texts, chat)
@@ -163,8 +163,8 @@ def test_transcoders_are_trained_once_and_never_on_an_evaluation_pair(
     assert all(
         0.1 < each.variance_explained < 1 and 3 < each.active_features < 5 for each in quality
     )
-    monkeypatch.setattr("causalcheck.engine.entities.dictionaries._train", None)
-    assert EntityLab(lab._runner).loaded.trained == quality
+    monkeypatch.setattr("causalcheck.engine.papers.entities.dictionaries._train", None)
+    assert Entities(study, lab._executor).loaded.trained == quality
 
 
 def test_gemma2_entities_runs_end_to_end_in_both_formats(run, tmp_path):

@@ -16,9 +16,9 @@ from causalcheck.engine import (
     judge_concentration,
     load_study,
 )
-from causalcheck.engine.data.pairs import Pair, read_pairs
-from causalcheck.engine.entities.case import Prompt, equal_sized
-from causalcheck.engine.entities.vocabulary import KINDS, Vocabulary, scripts_of
+from causalcheck.engine.papers.entities.case import EntityPrompt, equal_sized
+from causalcheck.engine.papers.entities.pairs import Pair, read_pairs
+from causalcheck.engine.papers.entities.vocabulary import KINDS, Vocabulary, scripts_of
 
 import planted_entities
 from oracle import Oracle
@@ -85,7 +85,9 @@ def test_the_shipped_pairs_cover_several_relations_in_each_language():
 def prompt(before, entity, after):
     length = 1 + before + entity + after
     active = FeatureSet.of([(0, position, position, 1.0) for position in range(1, length)])
-    return Prompt("", tuple(range(length)), range(1 + before, 1 + before + entity), (), active)
+    return EntityPrompt(
+        "", tuple(range(length)), range(1 + before, 1 + before + entity), (), active
+    )
 
 
 PROMPTS = st.builds(prompt, st.integers(0, 3), st.integers(1, 6), st.integers(1, 4))

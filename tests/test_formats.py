@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from causalcheck.engine import CausalcheckError, read_parallel
 from causalcheck.engine.data.table import read_columns
-from causalcheck.engine.sections import Setting
+from causalcheck.engine.tasks.parallel import Setting
 
 TRICKY = [
     "NA",

@@ -14,7 +14,6 @@ from huggingface_hub.errors import GatedRepoError
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
 from causalcheck.engine import Sae, is_switch, load_study, read_parallel
-from causalcheck.engine.lab.downloads import dictionary_source
 
 import gemma
 
@@ -79,7 +78,7 @@ def test_each_release_and_id_is_in_sae_lens_directory(name, repository):
 @STUDIES
 def test_googles_files_are_read_as_jumprelu_without_the_network(name, saes_of, offline):
     study = load_study(name, [f"dictionaries.path={saes_of(name)}"])
-    sae = Sae.read(dictionary_source(study, 3))
+    sae = Sae.read(study.dictionaries.source(3))
     weights = {key: torch.tensor(array) for key, array in gemma.sae_weights(3, []).items()}
     hidden = 30 * torch.randn(50, gemma.WIDTH, generator=torch.Generator().manual_seed(0))
     before = hidden @ weights["W_enc"][:, 5] + weights["b_enc"][5]

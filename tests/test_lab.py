@@ -2,16 +2,17 @@
 
 import shutil
 import sqlite3
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
 from causalcheck.claims.conditions import amplified
-from causalcheck.engine import CausalcheckError, ChrF, Lab, Model, load_study, read_parallel
-from causalcheck.engine.lab.plan import Plan, Step
-from causalcheck.engine.lab.work import prepare
+from causalcheck.engine import CausalcheckError, Lab, Model, load_study, read_parallel
+from causalcheck.engine.metrics.chrf import CHRF
+from causalcheck.engine.run.plan import Condition, Plan, Sample, Step
+from causalcheck.engine.run.work import prepare
 from causalcheck.engine.store import Store
-from causalcheck.engine.study.examples import Sample
 
 import tiny
 
@@ -27,7 +28,7 @@ def generated(tmp_path, folder_of):
     def generated(*overrides):
         lab = Lab(load_study("smol", [*keys, *overrides]), tmp_path / "store")
         lab.outputs("en2fr_en", amplified(lab))
-        return lab.runner.generated_tokens
+        return lab.executor.generated_tokens
 
     assert generated() == 2
     return generated
@@ -61,7 +62,7 @@ def test_changed_files_at_the_same_path_miss_the_store(generated, tmp_path):
 
 @pytest.mark.parametrize("name", ["version", "source_digest"])
 def test_another_library_or_engine_misses_the_store(generated, name):
-    with mock.patch(f"causalcheck.engine.lab.runner.{name}", return_value="other"):
+    with mock.patch(f"causalcheck.engine.run.executor.{name}", return_value="other"):
         assert generated() == 2
 
 
@@ -73,10 +74,11 @@ def test_what_cannot_change_a_result_hits_the_store_and_loads_no_model(generated
 
 
 def test_each_distinct_text_is_scored_once(planted_study, tmp_path):
-    lab, metric = Lab(load_study(planted_study), tmp_path), ChrF()
-    with mock.patch.object(metric, "statistics", wraps=metric.statistics) as scorer:
-        for arm in (None, amplified(lab), None):
-            lab.statistics("en2fr_en", lab.outputs("en2fr_en", arm), metric)
+    lab, scorer = Lab(load_study(planted_study), tmp_path), mock.Mock(wraps=CHRF.statistics)
+    metric, examples = replace(CHRF, statistics=scorer), lab.examples("en2fr_en")
+    for arm in (None, amplified(lab), None):
+        texts = [output.text for output in lab.outputs("en2fr_en", arm)]
+        lab.scores.statistics(metric, texts, examples, "en2fr_en")
     assert [len(call.args[0]) for call in scorer.call_args_list] == [48, 24]
 
 
@@ -105,7 +107,7 @@ SMALL_SELECTION = [
 def test_selection_trains_saes_once_and_never_sees_an_evaluation_row(folder_of, tmp_path):
     study = load_study("smol", [f"model.name={folder_of('llama')}", *SMALL_SELECTION])
     lab = Lab(study, tmp_path / "first")
-    tokenizer = lab.runner.model.tokenizer
+    tokenizer = lab.executor.model.tokenizer
     with mock.patch.object(tokenizer, "encode", wraps=tokenizer.encode) as encode:
         feature, choice = lab.chosen
     seen = "".join(prompt for call in encode.call_args_list for prompt in call.args[0])
@@ -128,7 +130,7 @@ def test_selection_trains_saes_once_and_never_sees_an_evaluation_row(folder_of, 
 
 
 def plan_of(setting):
-    return Plan([Step(Sample(setting), [amplified])])
+    return Plan([Step(Sample(setting), [Condition.of(amplified)])])
 
 
 def test_evaluating_on_rows_that_picked_the_feature_is_refused(folder_of, tmp_path):
@@ -162,7 +164,7 @@ def test_a_copy_of_a_discovery_row_is_not_evaluated(tmp_path):
         (tmp_path / "corpus.csv").write_text("\n".join(["en,fr", *rows]))
         keys = [f"data.path={tmp_path}/corpus.csv", "data.discovery_rows=10", "settings=en2fr_en"]
         lab = Lab(load_study("smol", keys), tmp_path / "store")
-        both = lab.typical_examples("en2fr_en"), lab.examples("en2fr_en")
+        both = lab.tasks["en2fr_en"].typical(), lab.examples("en2fr_en")
         return [[example.source.lower() for example in each] for each in both]
 
     texts = [f"{word} {n}" for word in ("Sentence", "SENTENCE") for n in range(30)]

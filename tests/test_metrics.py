@@ -16,10 +16,10 @@ from causalcheck.engine import (
     paired_bootstrap,
     read_parallel,
 )
-from causalcheck.engine.metrics.entity_f1 import EntityF1
+from causalcheck.engine.metrics.entity_f1 import ENTITY_F1
 from causalcheck.engine.metrics.fasttext import FastTextNonTranslation
 from causalcheck.engine.metrics.non_translation import NonTranslation
-from causalcheck.engine.metrics.rouge import RougeL
+from causalcheck.engine.metrics.rouge import ROUGE_L
 
 TEXT = st.text("ab 猫。ق\n", max_size=12)
 
@@ -113,7 +113,7 @@ ENGLISH = st.lists(st.sampled_from(["The", "the", "cat", "sat,", "on", "2", "mat
 @given(ENGLISH, ENGLISH)
 def test_rouge_l_equals_googles_on_english(output, reference):
     expected = RougeScorer(["rougeL"]).score(reference, output)["rougeL"].fmeasure
-    assert score(RougeL(), (output, reference)) == pytest.approx(expected)
+    assert score(ROUGE_L, (output, reference)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_rouge_l_equals_googles_on_english(output, reference):
     ],
 )
 def test_rouge_l_keeps_every_script(text, half, expected):
-    assert score(RougeL(), (text, text)) == 1
-    assert score(RougeL(), (half, text)) == pytest.approx(expected)
+    assert score(ROUGE_L, (text, text)) == 1
+    assert score(ROUGE_L, (half, text)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -143,10 +143,10 @@ def test_rouge_l_keeps_every_script(text, half, expected):
     ],
 )
 def test_entities_are_found_however_a_model_lists_them(output, reference):
-    assert score(EntityF1(), (output, reference)) == 1
+    assert score(ENTITY_F1, (output, reference)) == 1
 
 
 def test_entity_f1_is_pooled_over_sentences():
     precision, recall = 2 / 3, 2 / 4
-    pooled = score(EntityF1(), ("A, B, X", "A\nB\nC"), ("", "D"), ("", ""))
+    pooled = score(ENTITY_F1, ("A, B, X", "A\nB\nC"), ("", "D"), ("", ""))
     assert pooled == pytest.approx(2 * precision * recall / (precision + recall))

@@ -16,7 +16,7 @@ import torch
 from causalcheck.engine import CausalcheckError, Lab, load_study, read_direction, read_parallel
 from causalcheck.engine.data.table import read_columns, read_prompts
 from causalcheck.engine.model.checkpoint import find_checkpoint
-from causalcheck.engine.study.examples import Sample
+from causalcheck.engine.run.plan import Sample
 
 import planted
 import tiny
@@ -265,7 +265,7 @@ def test_a_study_knows_its_models_depth(lab_of):
 
 def test_the_probability_of_a_list_is_that_of_any_of_its_answers(lab_of, oracle):
     lab = lab_of([{"prompt": "Say", "answer": ["a", "b", "a", "ab"]}])
-    [[score, _]] = lab.observer.observe(Sample("t"), None, "quality").series.statistics
+    [[score, _]] = lab.measurer.series(Sample("t"), None, "quality").statistics
     expected = sum(math.exp(oracle.score("Say", f" {text}", None).sum()) for text in "ab")
     assert score == pytest.approx(100 * expected, rel=1e-3)
 

@@ -11,8 +11,7 @@ import safetensors.torch
 import torch
 
 from causalcheck.engine import CausalcheckError, Lab, Sae, Scale, load_study, read_direction
-from causalcheck.engine.lab.downloads import feature_sae
-from causalcheck.engine.study.examples import Sample
+from causalcheck.engine.run.plan import Sample
 
 import planted
 import tiny
@@ -95,7 +94,7 @@ def lab_of(folder_of, tmp_path, monkeypatch):
 def test_probabilities_are_the_oracles(lab_of, folder_of, metric):
     lab, oracle = lab_of(f"tasks.french.metric={metric}"), Oracle(folder_of("llama"))
     arm = Scale(lab.feature, 5.0)
-    series = lab.observer.observe(Sample("french"), arm, "task_score").series
+    series = lab.measurer.series(Sample("french"), arm, "task_score")
     answers = {"One and one is": " two", "一加一是": "二"}
     scores = [oracle.score(prompt, answers[prompt], arm) for prompt in series.rows.prompts]
     expected = [100 * math.exp(s.sum()) if metric == "probability" else s.mean() for s in scores]
@@ -180,7 +179,7 @@ def test_a_sparsify_sae_from_a_folder_and_from_the_hub(tmp_path, monkeypatch):
 )
 def test_a_neuronpedia_id_names_the_papers_sae(lab_of, name):
     study = lab_of("feature=none", f"feature.neuronpedia={name}").study
-    source, paper = feature_sae(study), load_study("gemma2").dictionaries
+    source, paper = study.feature.source, load_study("gemma2").dictionaries
     assert (source.source, source.sae_id) == (paper.sae, paper.sae_id.format(layer=10))
     assert study.feature.index_in_sae == 5717
 

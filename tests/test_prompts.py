@@ -27,7 +27,7 @@ from causalcheck.engine.data.joining import as_continuation
 from causalcheck.engine.digest import source_digest
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.tokenizer import Tokenizer
-from causalcheck.engine.study.examples import Sample
+from causalcheck.engine.run.plan import Sample
 
 import tiny
 from oracle import Oracle
@@ -58,7 +58,7 @@ def lab_of(folder_of, tmp_path, monkeypatch):
 
 def scores(lab, arm=None):
     """By row, in the order of the file."""
-    series = lab.observer.observe(Sample("t"), arm, "task_score").series
+    series = lab.measurer.series(Sample("t"), arm, "task_score")
     return series.statistics[np.argsort(list(map(int, series.rows.ids))), 0]
 
 
@@ -117,12 +117,14 @@ def test_answer_probabilities_are_those_of_plain_transformers(lab_of):
     expected = [100 * float(oracle.score(*meant, None).sum().exp()) for meant in rows.values()]
     assert scores(lab) == pytest.approx(expected, abs=0.05)
     assert min(expected) > 1
-    assert len(set(lab.runner.keys(None, lab.inputs(Sample("t"))))) == len(set(rows.values()))
+    assert len(set(lab.executor.keys(lab.requests(Sample("t"), None)))) == len(set(rows.values()))
 
 
 def test_a_task_can_say_what_stands_between_them(lab_of):
     lab = lab_of([{"prompt": "She was un", "reference": "happy"}], "tasks.t.separator=")
-    assert lab.inputs(Sample("t")) == [("She was un", "happy")]
+    assert [request.given for request in lab.requests(Sample("t"), None)] == [
+        ("She was un", "happy")
+    ]
 
 
 def test_a_tokenizer_that_starts_every_text_with_a_space_adds_none_at_the_join(tmp_path):

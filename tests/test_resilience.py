@@ -68,7 +68,7 @@ def test_ten_kills_lose_only_the_batches_in_flight(run, study, plain):
     moments = [(STEP, chance.randint(1, 25), chance.uniform(0, 0.02)) for _ in range(4)]
     moments += [(PUT, chance.randint(1, 3), chance.uniform(0, 0.002)) for _ in range(3)]
     chance.shuffle(moments)
-    moments += [("causalcheck.engine.lab.measure:Gauge.compare", 2, chance.uniform(0, 0.05))]
+    moments += [("causalcheck.fixtures.trial:Trial._found", 2, chance.uniform(0, 0.05))]
     moments += [("causalcheck.reports.files:join", 1, chance.uniform(0, 0.1)) for _ in range(2)]
     for moment in moments:
         process = start(command_line(study=study), signal_after=(signal.SIGKILL, *moment))

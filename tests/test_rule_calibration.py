@@ -28,7 +28,7 @@ from causalcheck.engine import (
 from causalcheck.engine.features.random import like_states
 from causalcheck.engine.stats.control import judge_one_prompt, rank_among
 from causalcheck.engine.stats.finding import compare
-from causalcheck.engine.stats.switch import judge_specificity
+from causalcheck.engine.stats.pooled import judge_specificity
 
 from findings import control_of, finding_of
 

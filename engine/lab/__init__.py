@@ -1,1 +1,1 @@
-"""Running a study: its feature, its generations and their scores."""
+"""The public front: the core, together with every paper."""

@@ -3,24 +3,16 @@
 import numpy as np
 import sacrebleu
 
-from causalcheck.engine.metrics.metric import Inputs
+from causalcheck.engine.metrics.metric import Inputs, Metric
 from causalcheck.engine.stats.bootstrap import Array
 from causalcheck.engine.stats.units import FAILS, Unit
-from causalcheck.engine.study.examples import Example
 
 
 class ChrF:
     """sacrebleu counts the n-grams. The score is computed here, for all resamples at once."""
 
-    name = "chrf++"
-    unit = Unit("chrF++ points", (0, 100), at_lowest=FAILS, score_in=" chrF++")
-    signature = f"sacrebleu {sacrebleu.__version__}, nc:6|nw:2|space:no|case:mixed|eff:yes"
-
     def __init__(self) -> None:
         self._chrf = sacrebleu.CHRF(word_order=2)
-
-    def inputs(self, output: str, example: Example) -> Inputs:
-        return output, example.reference
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         """For each (output, reference), the output, reference and matched counts of 8 orders."""
@@ -38,3 +30,14 @@ class ChrF:
 
 def _ratio(numerator: Array, denominator: Array) -> Array:
     return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+CHRF = Metric(
+    "chrf++",
+    Unit("chrF++ points", (0, 100), at_lowest=FAILS, score_in=" chrF++"),
+    smallest_effect=1.0,
+    signature=f"sacrebleu {sacrebleu.__version__}, nc:6|nw:2|space:no|case:mixed|eff:yes",
+    statistics=ChrF().statistics,
+    score=ChrF().score,
+    is_stored=True,
+)

@@ -1,13 +1,10 @@
-"""The share of outputs that fastText does not find to be in the target language."""
+"""Identifying an output's language with fastText."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.metrics.metric import Inputs, one_line
-from causalcheck.engine.metrics.non_translation import untranslated
-from causalcheck.engine.stats.bootstrap import Array, mean
-from causalcheck.engine.study.examples import Example
+from causalcheck.engine.metrics.metric import Inputs, Resources, one_line
 
 URL = "https://dl.fbaipublicfiles.com/fasttext/supervised-models/lid.176.bin"
 SHA256 = "7e69ec5451bc261cc7844e49e4792a85d7f09c06789ec800fc4a44aec362764e"
@@ -39,9 +36,6 @@ class FastTextDownload:
 class FastTextNonTranslation:
     """In percent: outputs that are empty, in another language, or identified too weakly."""
 
-    name = "non_translation"
-    unit = untranslated()
-
     def __init__(self, file: Path, sha256: str, confidence: float) -> None:
         import fasttext
 
@@ -55,17 +49,27 @@ class FastTextNonTranslation:
         self._confidence = confidence
         self.signature = f"fastText {file.name} {sha256[:12]}, confidence {confidence:g}"
 
-    def inputs(self, output: str, example: Example) -> Inputs:
-        return one_line(output), example.target_language
-
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         return [[100.0 * (self._language(text) != target), 1.0] for text, target in inputs]
-
-    def score(self, sums: Array) -> Array:
-        return mean(sums)
 
     def _language(self, text: str) -> str | None:
         labels, confidences = self._model.predict(one_line(text))
         if not text.strip() or not labels or confidences[0] < self._confidence:
             return None
         return str(labels[0]).removeprefix("__label__")
+
+
+def fasttext_downloads(resources: Resources) -> list[FastTextDownload]:
+    folder = resources.store.folder / "downloads"
+    return [] if resources.models.fasttext else [FastTextDownload(folder)]
+
+
+def load_fasttext(resources: Resources) -> FastTextNonTranslation:
+    file = resources.models.fasttext or fasttext_downloads(resources)[0].fetch()
+    if not file.is_file():
+        raise CausalcheckError(
+            f"{file} is not a file. Give lid.176.bin as metrics.fasttext, or leave the key out to "
+            "have it downloaded."
+        )
+    sha256 = resources.store.file_digest(file)
+    return FastTextNonTranslation(file, sha256, resources.models.confidence)

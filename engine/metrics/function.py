@@ -5,6 +5,7 @@ import runpy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -13,27 +14,21 @@ import numpy as np
 
 from causalcheck.engine.digest import digest, file_digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
-from causalcheck.engine.metrics.metric import Inputs
-from causalcheck.engine.stats.bootstrap import Array, mean
-from causalcheck.engine.stats.effect import UNBOUNDED
+from causalcheck.engine.metrics.metric import Inputs, Metric
+from causalcheck.engine.stats.effect import UNBOUNDED, Bounds
 from causalcheck.engine.stats.units import Unit
-from causalcheck.engine.study.examples import Example
-from causalcheck.engine.study.task_sections import OwnTask
 
 
-def name_of_function(task: OwnTask) -> str:
-    """With its brackets, the name can never be taken for that of a corpus metric."""
-    return f"{task.metric.rpartition(':')[2]}()"
-
-
-def unit_of_function(task: OwnTask) -> Unit:
-    return Unit(task.unit or f"on {name_of_function(task)}", task.bounds or UNBOUNDED)
+def function_metric(address: str, unit: str | None, bounds: Bounds | None) -> Metric:
+    """`address` is `file.py:function` or `package.module:function`."""
+    name = f"{address.rpartition(':')[2]}()"  # with its brackets, it is no other metric's name
+    metric = Metric(name, Unit(unit or f"on {name}", bounds or UNBOUNDED))
+    return replace(metric, load=lambda _: Function(address, metric))
 
 
 class Function:
-    def __init__(self, task: OwnTask) -> None:
-        """The task's metric is `file.py:function` or `package.module:function`."""
-        place, _, name = task.metric.rpartition(":")
+    def __init__(self, address: str, metric: Metric) -> None:
+        place, _, name = address.rpartition(":")
         self._beside = _Neighbours(Path(place).parent if place.endswith(".py") else None)
         try:
             with self._beside.importable():
@@ -48,19 +43,13 @@ class Function:
             raise CausalcheckError(f"{place} has no function '{name}'. {suggest(name, functions)}")
         self._function: Callable[[str, str], float] = names[name]
         file = Path(names["__file__"])
-        self.name, self.unit = name_of_function(task), unit_of_function(task)
+        self.name, self.unit = metric.name, metric.unit
         self.signature = f"{file.name} {self._beside.code(file)[:12]}"
-
-    def inputs(self, output: str, example: Example) -> Inputs:
-        return output, example.reference
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         """True and False stay as they are, since they show the metric's range."""
         with self._beside.importable():
             return [[self._score_of(*row), True] for row in inputs]
-
-    def score(self, sums: Array) -> Array:
-        return mean(sums)
 
     def _score_of(self, output: str, reference: str) -> float:
         value = self._function(output, reference)

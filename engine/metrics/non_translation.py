@@ -1,15 +1,15 @@
 """The share of outputs that are not in the target language."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 from lingua import Language, LanguageDetectorBuilder
 
 from causalcheck.engine.errors import CausalcheckError, suggest
-from causalcheck.engine.metrics.metric import Inputs, one_line
-from causalcheck.engine.stats.bootstrap import Array, mean
+from causalcheck.engine.metrics.fasttext import fasttext_downloads, load_fasttext
+from causalcheck.engine.metrics.metric import Inputs, Metric, MetricModels, one_line
 from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
-from causalcheck.engine.study.examples import Example
 
 LANGUAGES = {language.iso_code_639_1.name.lower(): language for language in Language.all()}
 
@@ -21,27 +21,29 @@ def lingua_languages(codes: Sequence[str]) -> list[Language]:
     return [LANGUAGES[code] for code in codes]
 
 
-def untranslated(target: str = "the target language") -> Unit:
-    """The unit of non-translation, given the target language's code."""
+def non_translation(models: MetricModels, target: str, others: Iterable[str]) -> Metric:
+    """For a target language. `others` are those that an output may be in besides the study's."""
     name = LANGUAGES[target].name.title() if target in LANGUAGES else target
     ends = f"always answers in {name}", f"never answers in {name}"
-    return Unit(PERCENTAGE_POINTS, (0, 100), *ends, score_in="% not translated")
+    metric = Metric(
+        "non_translation",
+        Unit(PERCENTAGE_POINTS, (0, 100), *ends, score_in="% not translated"),
+        inputs=lambda output, example: (one_line(output), example.target_language),
+        is_stored=True,
+    )
+    if models.language_id == "fasttext":
+        return replace(metric, load=load_fasttext, downloads=fasttext_downloads)
+    return replace(metric, load=lambda _: NonTranslation([*models.languages, target, *others]))
 
 
 class NonTranslation:
     """In percent. An output that is empty, or of no language, is a non-translation too."""
-
-    name = "non_translation"
-    unit = untranslated()
 
     def __init__(self, candidates: Iterable[str]) -> None:
         """`candidates` are the languages that lingua may answer with."""
         self._codes = sorted(set(candidates))
         self._languages = lingua_languages(self._codes)
         self.signature = f"lingua {version('lingua-language-detector')}, {'|'.join(self._codes)}"
-
-    def inputs(self, output: str, example: Example) -> Inputs:
-        return one_line(output), example.target_language
 
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         detector = LanguageDetectorBuilder.from_languages(*self._languages)
@@ -50,6 +52,3 @@ class NonTranslation:
             [100.0 * (language != LANGUAGES[target]), 1.0]
             for language, (_, target) in zip(found, inputs, strict=True)
         ]
-
-    def score(self, sums: Array) -> Array:
-        return mean(sums)

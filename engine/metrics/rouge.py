@@ -2,26 +2,22 @@
 
 from rapidfuzz.distance import LCSseq
 
-from causalcheck.engine.metrics.metric import Inputs
+from causalcheck.engine.metrics.metric import Inputs, Metric
 from causalcheck.engine.metrics.words import SIGNATURE, words
-from causalcheck.engine.stats.bootstrap import Array, mean
 from causalcheck.engine.stats.units import FAILS, Unit
-from causalcheck.engine.study.examples import Example
 
 
-class RougeL:
-    """The mean F-measure of the longest common subsequence of words, from 0 to 1."""
+def _f_measures(inputs: list[Inputs]) -> list[list[float]]:
+    """Of the longest common subsequence of words."""
+    pairs = ((words(output), words(reference)) for output, reference in inputs)
+    return [[2 * LCSseq.similarity(a, b) / max(1, len(a) + len(b)), 1.0] for a, b in pairs]
 
-    name = "rouge_l"
-    unit = Unit("ROUGE-L", (0, 1), at_lowest=FAILS)
-    signature = f"F-measure, no stemming, {SIGNATURE}"
 
-    def inputs(self, output: str, example: Example) -> Inputs:
-        return output, example.reference
-
-    def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
-        pairs = ((words(output), words(reference)) for output, reference in inputs)
-        return [[2 * LCSseq.similarity(a, b) / max(1, len(a) + len(b)), 1.0] for a, b in pairs]
-
-    def score(self, sums: Array) -> Array:
-        return mean(sums)
+ROUGE_L = Metric(
+    "rouge_l",
+    Unit("ROUGE-L", (0, 1), at_lowest=FAILS),
+    smallest_effect=0.03,
+    signature=f"F-measure, no stemming, {SIGNATURE}",
+    statistics=_f_measures,
+    is_stored=True,
+)

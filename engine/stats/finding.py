@@ -80,6 +80,25 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Treatment:
+    """What an effect is the effect of. The report draws its figures by these fields."""
+
+    condition: str
+    against: str | None = None
+    """The condition or control that takes the unedited model's place."""
+    feature: str | None = None
+    """The label of the edited feature, if it is one of a group."""
+    dose: float | None = None
+    curve: str = ""
+    """For one point of a dose curve, its dose and the curve's label."""
+
+    @property
+    def name(self) -> str:
+        edit = f"{self.feature} {self.condition}" if self.feature else self.condition
+        return f"{edit} against {self.against}" if self.against else edit
+
+
+@dataclass(frozen=True)
 class Finding(Effect):
     name: str
     metric: str
@@ -96,6 +115,7 @@ class Finding(Effect):
     """None where nothing is generated."""
     examples: list[Comparison] = field(default_factory=list)
     setting: str | None = None
+    treatment: Treatment = Treatment("")
     decides: bool = True
     """False if the claim weighs it together with others."""
     odds: Odds | None = None

@@ -17,6 +17,8 @@ class Table:
     title: str
     columns: list[str]
     rows: list[list[str]]
+    heading: str | None = None
+    """With one, the page also shows it among the figures, under that heading."""
 
 
 @dataclass(frozen=True)

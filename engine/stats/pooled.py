@@ -8,7 +8,7 @@ from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.units import figure, in_unit, p_value
-from causalcheck.engine.stats.verdicts import limit_of
+from causalcheck.engine.stats.verdicts import judge_equivalence, limit_of
 
 
 @rule
@@ -109,6 +109,22 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     )
     counted = f"Both changes are significant and may matter in {clear}."
     return found.because(f"{tally}.", counted, found.reason, tables=[table])
+
+
+@rule
+def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -> Judgement:
+    """Judges the claim that an edit changes another task by less than its margin."""
+    # A feature that was silent on these rows may still fire on a few in a hundred, and the
+    # interval allows for that as it does for any change that the sample has missed.
+    found = judge_equivalence(other_task, other_task.smallest_effect, level=level)
+    if not other_task.fired_rows and main.verdict != "supported":
+        reason = "Silence on another task says something only of an edit that works on its own."
+        found = Judgement("inconclusive", reason)
+    return found.because(
+        f"The feature fired on {other_task.fired_rows} of {other_task.n} prompts.",
+        found.reason,
+        f"The edit's effect on {main.setting} is {main.verdict}.",
+    )
 
 
 def _at_least(

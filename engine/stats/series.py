@@ -51,6 +51,8 @@ class Series:
     score: Statistic = mean
     flags: NDArray[np.bool_] | None = None
     """For each output, whether it copies its source, and whether it was cut off."""
+    is_boolean: bool = False
+    """Whether the metric gave nothing but True and False."""
 
     @cached_property
     def id(self) -> str:

@@ -3,59 +3,55 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatch
 from functools import reduce
 from importlib.resources import files
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.files import read_text
-from causalcheck.engine.study.schema import Study
-from causalcheck.engine.study.task_sections import OwnTask
+from causalcheck.engine.sections import Place, Section
+from causalcheck.engine.study.schema import CoreStudy
+from causalcheck.engine.tasks.kinds import TASK_KINDS
+from causalcheck.engine.tasks.task import TaskSection
 
-Table = dict[str, Any]
-
-PATH_KEYS = [
-    "data.path",
-    "dictionaries.path",
-    "entities.graphs.*",
-    "entities.pairs",
-    "entities.source.pairs",
-    "entities.source.values",
-    "feature.negative",
-    "feature.positive",
-    "feature.vectors",
-    "metrics.comet_environment",
-    "metrics.fasttext",
-    "published.effects",
-    "selection.corpus",
-    "tasks.*.path",
-    "transcoders.corpus",
-    "transcoders.path",
-]
-PATH_OR_HUB_KEYS = [
-    "dictionaries.sae",
-    "feature.sae",
-    "metrics.comet",
-    "model.name",
-    "transcoders.source",
-]
-FUNCTION_KEY = "tasks.*.metric"
+Toml = dict[str, Any]
+Places = Mapping[str, object]
+"""The dotted keys that name files or can, each with `Path` or its `Place`."""
+S = TypeVar("S", bound=CoreStudy)
 
 
-def load_study(study: str | Path = "smol", overrides: Sequence[str] = ()) -> Study:
-    """Loads a bundled study or a TOML file. Each override reads `key=value`."""
-    file = _find(str(study), Path.cwd())
-    tables = [_with_ancestors(file, seen=()), *map(_override, overrides)]
+def read_study(schema: type[S], study: str | Path, overrides: Sequence[str]) -> S:
+    file, keys = _find(str(study), Path.cwd()), place_keys(schema)
+    tables = [_with_ancestors(file, keys, seen=())]
+    tables += [_anchored(_override(each), keys, Path.cwd()) for each in overrides]
     try:
-        return Study.model_validate(reduce(_merged, tables))
+        return schema.model_validate(reduce(_merged, tables))
     except ValidationError as error:
         # An unknown key is often the cause of a missing one.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise CausalcheckError(f"In the study '{study}', {_explain(first)}") from None
+        raise CausalcheckError(f"In the study '{study}', {_explain(first, schema)}") from None
+
+
+def place_keys(schema: type[CoreStudy]) -> Places:
+    return {key: kind for key, kind in _keys(schema) if kind is Path or isinstance(kind, Place)}
+
+
+def _keys(kind: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key, once for each type or mark that its value has. `*` is any name."""
+    yield prefix.removesuffix("."), kind
+    if get_origin(kind) is dict:
+        yield from _keys(get_args(kind)[1], f"{prefix}*.")
+    elif parts := get_args(kind):
+        yield from (key for part in parts for key in _keys(part, prefix))
+    elif isinstance(kind, type) and issubclass(kind, Section):
+        for section in TASK_KINDS.values() if kind is TaskSection else [kind]:
+            for name, field in section.model_fields.items():
+                for part in (field.annotation, *field.metadata):
+                    yield from _keys(part, f"{prefix}{name}.")
 
 
 def bundled_studies() -> dict[str, Path]:
@@ -74,21 +70,21 @@ def _find(name: str, base: Path) -> Path:
     return file.resolve()
 
 
-def _with_ancestors(file: Path, seen: tuple[Path, ...]) -> Table:
+def _with_ancestors(file: Path, keys: Places, seen: tuple[Path, ...]) -> Toml:
     if file in seen:
         raise CausalcheckError(f"{file} extends itself. Remove the circle of 'extends' keys.")
     try:
         table = {"name": file.stem} | tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise CausalcheckError(f"{file} is not valid TOML: {error}. Correct that line.") from None
-    _anchor_paths(table, file.parent)
+    _anchored(table, keys, file.parent)
     if "extends" not in table:
         return table
-    parent = _with_ancestors(_find(str(table.pop("extends")), file.parent), (*seen, file))
+    parent = _with_ancestors(_find(str(table.pop("extends")), file.parent), keys, (*seen, file))
     return _merged(parent, table)
 
 
-def _override(assignment: str) -> Table:
+def _override(assignment: str) -> Toml:
     key, equals, typed = assignment.partition("=")
     key, text = key.strip(), typed.strip()
     if not equals or not key:
@@ -103,24 +99,22 @@ def _override(assignment: str) -> Table:
             raise CausalcheckError(
                 f"Cannot read the value in '{assignment}'. Write a list as a,b or in TOML."
             ) from None
-    table: Table = reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value)
-    _anchor_paths(table, Path.cwd())
+    table: Toml = reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value)
     return table
 
 
-def _anchor_paths(table: Table, base: Path) -> None:
+def _anchored(table: Toml, keys: Places, base: Path) -> Toml:
     """Makes paths absolute, each from the place where it was written."""
-    for dotted in [*PATH_KEYS, *PATH_OR_HUB_KEYS, FUNCTION_KEY]:
+    for dotted, kind in keys.items():
         for inner, name in places(table, dotted):
             if isinstance(value := inner[name], str) and value not in ("", "none"):
                 path = base / Path(value).expanduser()
-                if dotted in PATH_KEYS or (
-                    ".py:" in value if dotted == FUNCTION_KEY else path.is_dir()
-                ):
+                if kind is Path or (".py:" in value if kind is Place.FUNCTION else path.is_dir()):
                     inner[name] = str(path.resolve())
+    return table
 
 
-def places(table: Table, dotted: str) -> Iterator[tuple[Table, str]]:
+def places(table: Toml, dotted: str) -> Iterator[tuple[Toml, str]]:
     """The table and the name of each value that a dotted key names. `*` is any name."""
     key, _, rest = dotted.partition(".")
     for name, value in table.items():
@@ -130,7 +124,7 @@ def places(table: Table, dotted: str) -> Iterator[tuple[Table, str]]:
             yield from places(value, rest)
 
 
-def _merged(base: Table, changes: Table) -> Table:
+def _merged(base: Toml, changes: Toml) -> Toml:
     """Tables merge key by key. TOML has no null, so "none" returns a key to its default."""
     merged = dict(base)
     for key, value in changes.items():
@@ -144,11 +138,17 @@ def _merged(base: Table, changes: Table) -> Table:
     return merged
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], schema: type[CoreStudy]) -> str:
     location = [str(part) for part in problem["loc"]]
     key = ".".join(location)
     if problem["type"] == "extra_forbidden":
-        return f"'{key}' is not a key. {suggest(key, _keys_of(location[:-1]))}"
+        beside = (dotted.split(".") for dotted, _ in _keys(schema) if dotted)
+        known = {
+            ".".join([*location[:-1], parts[-1]]): None
+            for parts in beside
+            if len(parts) == len(location) and all(map(fnmatch, location[:-1], parts))
+        }
+        return f"'{key}' is not a key. {suggest(key, known)}"
     if problem["type"] == "missing":
         return f"'{key}' is missing. Add it."
     if problem["type"] == "value_error":
@@ -156,16 +156,3 @@ def _explain(problem: Mapping[str, Any]) -> str:
         cause += "" if cause.endswith("?") else "."
         return f"'{key}' is wrong: {cause}" if key else cause
     return f"'{key}' cannot be {problem['input']!r}. {problem['msg']}."
-
-
-def _keys_of(location: list[str]) -> list[str]:
-    section: Any = Study
-    for name in location:
-        if get_origin(section) is dict:
-            section = get_args(section)[1]
-            continue
-        known = section.model_fields
-        section = known[name].annotation if name in known else OwnTask
-        if get_origin(section) is UnionType:  # `| None`
-            section = get_args(section)[0]
-    return [".".join([*location, name]) for name in section.model_fields]

@@ -1,24 +1,23 @@
 """The effects that a paper reports."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
 from causalcheck.engine.data.records import Number, read_records
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.choice import FeatureId
 from causalcheck.engine.stats.effect import Alternative
-
-FeatureId = tuple[int, int]
-"""A layer, and an index in its dictionary."""
-
 
 Name = Annotated[str, BeforeValidator(str.lower)]
 
 
 class PublishedEffect(BaseModel, frozen=True, allow_inf_nan=False):
     table: str
-    role: Annotated[Literal["switch", "recurrent", "non_core"], BeforeValidator(str.lower)]
+    role: Name
+    """What the paper takes the feature for."""
     layer: int
     feature: int
     setting: Name
@@ -52,12 +51,5 @@ class PublishedEffects:
     ) -> PublishedEffect | None:
         return self._effects.get((feature, setting, scale, metric))
 
-    def recurrent(self) -> list[FeatureId]:
-        found = (key[0] for key, effect in self._effects.items() if effect.role != "non_core")
-        return sorted(set(found))
-
-    def non_core(self, setting: str) -> list[FeatureId]:
-        effects = (
-            e for e in self._effects.values() if (e.role, e.setting) == ("non_core", setting)
-        )
-        return sorted({(effect.layer, effect.feature) for effect in effects})
+    def __iter__(self) -> Iterator[PublishedEffect]:
+        return iter(self._effects.values())

@@ -1,1 +1,0 @@
-"""Finding the features that recur across settings, on the discovery split alone."""

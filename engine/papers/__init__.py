@@ -1,0 +1,1 @@
+"""What each published study adds to the core: its sections, units, groups and provenance."""

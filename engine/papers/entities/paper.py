@@ -1,0 +1,74 @@
+"""What the entity study adds to a run: its units, its transcoders and its pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from causalcheck.engine.digest import digest
+from causalcheck.engine.hub import Download
+from causalcheck.engine.papers.entities.pairs import read_pairs
+from causalcheck.engine.papers.entities.sections import EntityStudy
+from causalcheck.engine.run.paper import Over, Paper
+from causalcheck.engine.run.plan import Plan
+
+if TYPE_CHECKING:
+    from causalcheck.engine.papers.entities.entities import Entities
+
+
+class EntityPaper(Paper[EntityStudy]):
+    units: ClassVar[Mapping[str, Over]] = {
+        "language": Over(EntityStudy.languages_of),
+        "other_language": Over(
+            lambda s, claim: [c for c in s.languages_of(claim) if c != s.entities.languages[0]]
+        ),
+        "graph": Over(lambda s, _: list(s.entities.graphs) if s.entities else []),
+        "source": Over(
+            lambda s, _: s.entities.languages if s.entities and s.entities.source else [], True
+        ),
+    }
+    claims_with_controls = (
+        "cross_lingual_leakage",
+        "entity_ablation",
+        "entity_shared",
+        "entity_attribution",
+    )
+
+    @cached_property
+    def entities(self) -> Entities:
+        from causalcheck.engine.papers.entities.entities import Entities
+
+        return Entities(self.study, self.experiment.executor)
+
+    def downloads(self, plan: Plan) -> list[Download]:
+        published = self.study.transcoders and self.study.transcoders.published
+        return [published] if published and self._is_in(plan) else []
+
+    def prepare(self, plan: Plan) -> None:
+        if self._is_in(plan):
+            self.entities.check()
+
+    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
+        rules, transcoders = self.study.entities, self.study.transcoders
+        if not (rules and transcoders and self._is_in(plan)):
+            return {}
+        pairs = (
+            f"{len(read_pairs(rules.pairs, code).pairs)} in {code}" for code in rules.languages
+        )
+        trained = f"{len(transcoders.layers)} transcoders, trained unless stored"
+        return {"Entities": f"pairs: {', '.join(pairs)}; {transcoders.source or trained}"}
+
+    def provenance(self, plan: Plan) -> dict[str, Any]:
+        if not self._is_in(plan):
+            return {}
+        files, loaded = self.entities.files, self.entities.loaded
+        return {
+            "data": {"pairs": digest({code: asdict(each) for code, each in files.items()})},
+            "transcoders_sha256": loaded.key,
+            "trained_transcoders": list(loaded.trained),
+        }
+
+    def _is_in(self, plan: Plan) -> bool:
+        return not plan.needs.isdisjoint(self.units)

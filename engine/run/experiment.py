@@ -1,0 +1,161 @@
+"""One study, ready to be measured. Nothing heavy happens until it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from causalcheck.engine.data.example import Example
+from causalcheck.engine.metrics.metric import Metric, Resources
+from causalcheck.engine.model.checkpoint import find_checkpoint
+from causalcheck.engine.run.paper import Paper
+from causalcheck.engine.run.plan import Arms, OwnArms, Sample
+from causalcheck.engine.run.scoring import Scores
+from causalcheck.engine.store import Store
+from causalcheck.engine.study.published import PublishedEffects
+from causalcheck.engine.study.schema import CoreStudy
+from causalcheck.engine.tasks.task import Measure
+
+if TYPE_CHECKING:
+    from causalcheck.engine.features.choice import Choice
+    from causalcheck.engine.features.direction import Direction
+    from causalcheck.engine.model.model import Generation
+    from causalcheck.engine.run.dictionaries import Dictionaries
+    from causalcheck.engine.run.executor import Executor
+    from causalcheck.engine.run.feature import StudyFeature
+    from causalcheck.engine.run.groups import Groups
+    from causalcheck.engine.run.measure import Measurer
+    from causalcheck.engine.run.requests import Generate, Request, Score
+
+P = TypeVar("P", bound=Paper[Any])
+
+
+class Experiment:
+    paper_types: Sequence[type[Paper[Any]]] = ()
+
+    def __init__(
+        self,
+        study: CoreStudy,
+        cache: str | Path | None = None,
+        *,
+        show_progress: bool = False,
+        download: bool = True,
+    ) -> None:
+        self.study, self.tasks, self._download = study, study.build_tasks(), download
+        self.store = Store(None if cache is None else Path(cache).expanduser())
+        self.resources = Resources(study.metrics, self.store, study.model.device, show_progress)
+        self.scores = Scores(self.resources)
+        self.papers = [paper(self) for paper in self.paper_types]
+        self._examples: dict[Sample, list[Example]] = {}
+        self._asked: dict[Sample, list[tuple[Example, Hashable]]] = {}
+
+    def paper(self, kind: type[P]) -> P:
+        return next(paper for paper in self.papers if isinstance(paper, kind))
+
+    def examples(self, sample: str | Sample) -> list[Example]:
+        """The evaluation split's."""
+        if (sample := Sample.of(sample)) not in self._examples:
+            task = self.tasks[sample.setting]
+            self._examples[sample] = task.evaluation(sample.limit, sample.template)
+        return list(self._examples[sample])
+
+    def prompts(self, sample: str | Sample) -> list[str]:
+        return [example.prompt for example in self.examples(sample)]
+
+    def metric(self, measure: Measure, setting: str) -> Metric:
+        return self.scores.loaded(self.tasks[setting].metric(measure))
+
+    def requests(self, sample: Sample, arms: Arms) -> list[Request]:
+        """One for each example or, where answers are scored, for each of its answers."""
+        from causalcheck.engine.run.requests import Request
+
+        if sample not in self._asked:
+            self.study_feature.check_unseen(self.tasks[sample.setting], self.examples(sample))
+            self._asked[sample] = self.asked(sample.setting, self.examples(sample))
+        verb = self.verb_of(sample.setting)
+        if isinstance(arms, OwnArms):
+            arm_of = cache(arms.of)
+            return [Request(verb, arm_of(each), given) for each, given in self._asked[sample]]
+        return [Request(verb, arms, given) for _, given in self._asked[sample]]
+
+    def asked(self, setting: str, examples: Sequence[Example]) -> list[tuple[Example, Hashable]]:
+        """What the model is given for each."""
+        if self.tasks[setting].generates:
+            return [(example, example.prompt) for example in examples]
+        chat = self.study.prompts.chat
+        return [(e, (e.prompt, answer)) for e in examples for answer in e.answers(chat)]
+
+    def verb_of(self, setting: str) -> Generate | Score:
+        return self.verbs[0] if self.tasks[setting].generates else self.verbs[1]
+
+    def run(self, wanted: Sequence[tuple[Sample, Arms]], label: str = "") -> None:
+        """Runs together whatever the store lacks of these."""
+        self.executor.run(self.all_requests(wanted), (each.setting for each, _ in wanted), label)
+
+    def all_requests(self, wanted: Sequence[tuple[Sample, Arms]]) -> Iterator[Request]:
+        return (request for sample, arms in wanted for request in self.requests(sample, arms))
+
+    def outputs(self, sample: str | Sample, arm: Arms) -> list[Generation]:
+        sample = Sample.of(sample)
+        return self.executor.results(self.requests(sample, arm), sample.setting)
+
+    @cached_property
+    def chosen(self) -> tuple[Direction, Choice]:
+        return self.study_feature.get()
+
+    @property
+    def feature(self) -> Direction:
+        """The feature that the study names, or that its rule picks."""
+        return self.chosen[0]
+
+    @property
+    def picked_from(self) -> int:
+        """Of how many candidates the feature is the best."""
+        return max(1, len(self.chosen[1].candidates))
+
+    @cached_property
+    def published(self) -> PublishedEffects:
+        return PublishedEffects(self.study.published.effects if self.study.published else None)
+
+    # The modules of the rest import torch, which takes over a second.
+
+    @cached_property
+    def executor(self) -> Executor:
+        from causalcheck.engine.run.executor import Executor
+
+        keys = self.study.model
+        folder = find_checkpoint(keys.name, keys.revision, self._download)
+        return Executor(keys, self.store, folder, self.resources.show_progress)
+
+    @cached_property
+    def verbs(self) -> tuple[Generate, Score]:
+        from causalcheck.engine.run.requests import Generate, Score
+
+        chat = self.study.prompts.chat
+        return Generate(self.study.decoding, chat), Score(chat)
+
+    @cached_property
+    def measurer(self) -> Measurer:
+        from causalcheck.engine.run.measure import Measurer
+
+        return Measurer(self)
+
+    @cached_property
+    def dictionaries(self) -> Dictionaries:
+        from causalcheck.engine.run.dictionaries import Dictionaries
+
+        return Dictionaries(self.study, self.store, self.papers)
+
+    @cached_property
+    def study_feature(self) -> StudyFeature:
+        from causalcheck.engine.run.feature import StudyFeature
+
+        return StudyFeature(self)
+
+    @cached_property
+    def groups(self) -> Groups:
+        from causalcheck.engine.run.groups import Groups
+
+        return Groups(self)

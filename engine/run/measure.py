@@ -1,0 +1,88 @@
+"""From the results of an arm on a sample to its series of scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from causalcheck.engine.data.example import Example
+from causalcheck.engine.digest import digest
+from causalcheck.engine.metrics.metric import Likelihood, Metric
+from causalcheck.engine.model.edits import describe, name_of
+from causalcheck.engine.redaction import is_redacted, redacted
+from causalcheck.engine.run.plan import Arms, OwnArms, Sample
+from causalcheck.engine.stats.series import Rows, Series, as_statistics
+from causalcheck.engine.tasks.task import Measure
+
+if TYPE_CHECKING:
+    from causalcheck.engine.run.experiment import Experiment
+
+MOST_KEPT = 256
+
+
+class Measurer:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._rows: dict[Sample, tuple[Rows, bool]] = {}
+        self._recent: dict[tuple[Sample, Measure, str], Series] = {}
+
+    def series(self, sample: Sample, arm: Arms, measure: Measure) -> Series:
+        """The latest are kept, since one claim after another asks for the same."""
+        if isinstance(arm, OwnArms):
+            return self._read(sample, arm, arm.name, measure)
+        key = sample, measure, digest(describe(arm), name_of(arm))
+        kept = self._recent.pop(key, None)
+        self._recent[key] = kept or self._read(sample, arm, name_of(arm), measure)
+        if len(self._recent) > MOST_KEPT:
+            del self._recent[next(iter(self._recent))]
+        return self._recent[key]
+
+    def _read(self, sample: Sample, arm: Arms, name: str, measure: Measure) -> Series:
+        experiment, setting = self._experiment, sample.setting
+        metric, examples = experiment.metric(measure, setting), experiment.examples(sample)
+        if sample not in self._rows:
+            rows = rows_of(examples)
+            self._rows[sample] = rows, is_redacted(rows.prompts)
+        rows, holds_a_secret = self._rows[sample]
+        where = setting, name, metric.name, rows
+        if metric.of_answers:
+            answers = experiment.executor.results(experiment.requests(sample, arm), setting)
+            scores, edited = answer_scores(metric, examples, answers, experiment.study.prompts.chat)
+            return Series(*where, None, np.array(edited), as_statistics(scores))
+        outputs = experiment.outputs(sample, arm)
+        texts, fired = [o.text for o in outputs], np.array([o.fired > 0 for o in outputs])
+        found = experiment.scores.statistics(metric, texts, examples, setting)
+        pairs = zip(outputs, examples, strict=True)
+        flags = np.array([(_copies(o.text, e.source), o.stop == "length") for o, e in pairs])
+        texts = redacted(texts) if holds_a_secret else texts  # which a model can only repeat
+        scored = np.asarray(found, float), metric.score, flags
+        return Series(*where, texts, fired, *scored, is_boolean=found.dtype == bool)
+
+
+def rows_of(examples: Sequence[Example]) -> Rows:
+    rows = ((each.id, each.document, each.prompt, each.reference) for each in examples)
+    return Rows.without_secrets(*zip(*rows, strict=True))
+
+
+def answer_scores(
+    metric: Metric, examples: Sequence[Example], found: Sequence[Likelihood], chat: bool
+) -> tuple[list[float], list[bool]]:
+    """From every accepted answer's likelihood, each row's score and whether the edit fired."""
+    assert metric.of_answers is not None
+    remaining = iter(found)
+    rows = [{answer: next(remaining) for answer in example.answers(chat)} for example in examples]
+    return list(map(metric.of_answers, rows)), [any(a.fired for a in row.values()) for row in rows]
+
+
+def _copies(output: str, source: str) -> bool:
+    # Nearly every output is told from its source by its first few letters.
+    letters = _letters(source)
+    return letters.startswith(_letters(output[:8])) and _letters(output) == letters != ""
+
+
+@lru_cache(maxsize=2**14)
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))

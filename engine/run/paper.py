@@ -1,0 +1,91 @@
+"""What a paper can add to the core. The table of papers is `PAPERS`, in lab/study.py."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
+
+from causalcheck.engine.hub import Download
+from causalcheck.engine.run.plan import Plan
+from causalcheck.engine.study.schema import CoreStudy
+
+if TYPE_CHECKING:
+    from causalcheck.engine.features.choice import Choice
+    from causalcheck.engine.features.direction import Direction
+    from causalcheck.engine.features.sae import Sae
+    from causalcheck.engine.run.experiment import Experiment
+
+S = TypeVar("S", bound=CoreStudy)
+
+
+@dataclass(frozen=True)
+class Over:
+    """A unit that claims can run over."""
+
+    names: Callable[[Any, str], list[str]]
+    """From the study and a claim's name, what the claim runs on."""
+    is_pooled: bool = False
+    """Whether it makes one test of them all."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Features that claims set beside the study's own. Each function is given a setting."""
+
+    find: Callable[[str, int], dict[str, Direction]]
+    """By label. A control is also given its number of draws."""
+    is_stored: Callable[[str], bool]
+    expected_size: Callable[[str], int]
+
+
+class Picker(Protocol):
+    """Gets a study's feature."""
+
+    key: str
+    """A hash of all that the feature depends on."""
+
+    def pick(self) -> tuple[Direction, Choice]: ...
+
+
+class SaeTrainer(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    def load(self, layer: int) -> Sae: ...
+
+
+class Paper(Generic[S]):
+    """A run makes one of each, for a study with the sections `S`. By default it adds nothing."""
+
+    units: ClassVar[Mapping[str, Over]] = {}
+    group_names: ClassVar[tuple[str, ...]] = ()
+    claims_with_controls: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.study = experiment, cast(S, experiment.study)
+
+    def groups(self) -> Mapping[str, Group]:
+        return {}
+
+    def picker(self) -> Picker | None:
+        """For a study that names no feature."""
+        return None
+
+    def trainer(self) -> SaeTrainer | None:
+        """For a study that names no SAEs."""
+        return None
+
+    def downloads(self, plan: Plan) -> list[Download]:
+        return []
+
+    def prepare(self, plan: Plan) -> None:
+        """Finds what would stop the plan, and gets what it needs, before anything is generated."""
+
+    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
+        """By heading, the lines that it adds to --claims-plan."""
+        return {}
+
+    def provenance(self, plan: Plan) -> dict[str, Any]:
+        """Fields of the report's provenance. Under `data`, the hashes of its own data."""
+        return {}

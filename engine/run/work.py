@@ -1,0 +1,88 @@
+"""Carrying out a plan: first find whatever would stop it, then run what the store lacks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from causalcheck.engine.hub import Download
+from causalcheck.engine.model.checkpoint import find_checkpoint, is_downloaded
+from causalcheck.engine.run.experiment import Experiment
+from causalcheck.engine.run.plan import FEATURE, MATCHED, RANDOM, Plan
+
+RECHECKED = 16
+
+
+@dataclass(frozen=True)
+class ModelDownload:
+    name: str
+    revision: str | None
+
+    @property
+    def label(self) -> str:
+        return f"model {self.name}"
+
+    def is_downloaded(self) -> bool:
+        return is_downloaded(self.name, self.revision)
+
+    def fetch(self) -> Path:
+        return find_checkpoint(self.name, self.revision)
+
+
+def downloads(experiment: Experiment, plan: Plan) -> list[Download]:
+    """The model comes first, since it is the likeliest to be gated."""
+    study, named = experiment.study, experiment.study.feature
+    needed: list[Download] = [ModelDownload(study.model.name, study.model.revision)]
+    for step in plan.steps:
+        task = experiment.tasks[step.sample.setting]
+        needed += task.downloads
+        needed += (d for m in step.measures for d in task.metric(m).downloads(experiment.resources))
+    if named and FEATURE in plan.needs:
+        if named.source:
+            needed.append(named.source)
+        elif study.dictionaries and (named.is_in_dictionaries or MATCHED in plan.needs):
+            assert named.layer is not None
+            needed.append(study.dictionaries.source(named.layer))
+    needed += (download for paper in experiment.papers for download in paper.downloads(plan))
+    return list(dict.fromkeys(needed))
+
+
+def prepare(experiment: Experiment, plan: Plan) -> None:
+    """Gets the files and the features. What is missing is found before anything is generated."""
+    for download in sorted(downloads(experiment, plan), key=lambda each: not each.is_downloaded()):
+        download.fetch()  # those on disk first, so that a wrong folder costs no download
+    for step in plan.steps:
+        task, examples = experiment.tasks[step.sample.setting], experiment.examples(step.sample)
+        experiment.study_feature.check_unseen(task, examples)
+        for measure in step.measures:
+            experiment.metric(measure, task.name)
+        if step.groups - {RANDOM}:
+            task.check_held_out(examples)
+    needs_feature = FEATURE in plan.needs and experiment.published
+    if needs_feature and not experiment.study_feature.is_stored():
+        check_lengths(experiment, plan)
+    for paper in experiment.papers:
+        paper.prepare(plan)
+    if needs_feature:
+        _ = experiment.feature
+
+
+def check_lengths(experiment: Experiment, plan: Plan) -> None:
+    """Finding features is slow, so a prompt that is too long is looked for first."""
+    study, tokenizer = experiment.study, experiment.executor.model.tokenizer
+    for sample in {step.sample: None for step in plan.steps}:
+        room = study.decoding.max_new_tokens if experiment.tasks[sample.setting].generates else 1
+        tokenizer.encode(experiment.prompts(sample), study.prompts.chat, room)
+
+
+def carry_out(experiment: Experiment, plan: Plan) -> None:
+    executor, others = experiment.executor, experiment.study.other_tasks
+    wanted = [(step.sample, arms) for step in plan.steps for arms in step.arms(experiment)]
+    before = executor.generated_tokens
+    # Articles are far longer than sentences, and the longest prompt sets the width of a batch.
+    experiment.run([each for each in wanted if each[0].setting not in others])
+    experiment.run([each for each in wanted if each[0].setting in others], "Other tasks")
+    count = experiment.study.model.recheck
+    if count is None:
+        is_new = executor.generated_tokens > before
+        count = RECHECKED if is_new and executor.hardware.may_vary_with_the_batch else 0
+    if count:
+        executor.recheck(experiment.all_requests(wanted), count)

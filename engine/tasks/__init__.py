@@ -1,0 +1,1 @@
+"""Tasks: the examples of each setting, and the metrics that score them."""

@@ -1,0 +1,155 @@
+"""What a task is, and what a study says to all of its tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from causalcheck.engine.data.example import Example
+from causalcheck.engine.digest import digest
+from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.hub import HubFiles
+from causalcheck.engine.metrics.metric import Metric, MetricModels
+from causalcheck.engine.metrics.table import metric_named
+from causalcheck.engine.sections import Names, Section, Template
+
+Measure = Literal["quality", "second_quality", "non_translation", "task_score"]
+"""The part that a metric plays in a task. Claims name these, and tasks say which metric it is."""
+Splits = tuple[list[Example], list[Example]]
+"""The examples for discovery, and those for evaluation."""
+
+
+class Data(Section):
+    path: Path | None = None
+    hub: str | None = None
+    files: Names[str] = []
+    """In the hub repository."""
+    discovery_rows: NonNegativeInt = 0
+    limit: PositiveInt | None = None
+    seed: int = 42
+    variants: dict[str, str] = {}
+
+
+class Prompts(Section):
+    templates: dict[str, Annotated[list[Template], Field(min_length=1)]] = {}
+    """By prompt language."""
+    names: dict[str, dict[str, str]] = {}
+    """By prompt language, what it calls each language."""
+    per_row: Literal["one", "all"] = "one"
+    chat: bool = False
+
+
+def _scores_outputs(name: str) -> str:
+    if metric_named(name).of_answers:
+        raise ValueError(f"{name} scores no output, so it is no measure of quality")
+    return name
+
+
+class Metrics(MetricModels):
+    quality: Annotated[str, AfterValidator(_scores_outputs)] = "chrf++"
+    second_quality: Annotated[str, AfterValidator(_scores_outputs)] = "rouge_l"
+
+
+class SmallestEffect(Section):
+    quality: PositiveFloat = 1.0
+    second_quality: PositiveFloat = 0.01
+    non_translation: PositiveFloat = 5.0
+    summarization: PositiveFloat = 0.03
+    ner: PositiveFloat = 0.05
+
+
+@dataclass(frozen=True)
+class Defaults:
+    data: Data
+    prompts: Prompts
+    metrics: Metrics
+    smallest_effect: SmallestEffect
+    has_sae: bool
+    """Whether features may be matched, which takes discovery rows."""
+
+
+class Task(ABC):
+    """One setting. It reads no data until its examples are asked for."""
+
+    templates: Sequence[str] = ("{text}",)
+    downloads: Sequence[HubFiles] = ()
+    function_file: str | None = None
+    """If its metric is a user's function."""
+
+    def __init__(
+        self,
+        name: str,
+        metrics: Metric | Mapping[Measure, Metric],
+        expect: Literal["greater", "less"] | None = None,
+    ) -> None:
+        """`expect` is what amplifying should do. Without it, the task looks for side effects."""
+        self.name, self.expect = name, expect
+        self.metrics: Mapping[Measure, Metric] = (
+            {"task_score": metrics, "quality": metrics} if isinstance(metrics, Metric) else metrics
+        )
+        if lacking := [each.name for each in self.metrics.values() if not each.smallest_effect]:
+            raise CausalcheckError(
+                f"'tasks.{name}' is wrong: give smallest_effect, the least change in {lacking[0]} "
+                "that matters"
+            )
+
+    @abstractmethod
+    def read(self) -> Splits: ...
+
+    @cached_property
+    def splits(self) -> Splits:
+        return self.read()
+
+    @property
+    def generates(self) -> bool:
+        """False where given answers are scored."""
+        return not any(metric.of_answers for metric in self.metrics.values())
+
+    @property
+    def is_downloaded(self) -> bool:
+        return all(download.is_downloaded() for download in self.downloads)
+
+    def metric(self, measure: Measure) -> Metric:
+        if measure not in self.metrics:
+            remedy = suggest(measure, self.metrics)
+            raise CausalcheckError(f"Unknown measure '{measure}' for {self.name}. {remedy}")
+        return self.metrics[measure]
+
+    def evaluation(self, limit: int | None = None, template: int | None = None) -> list[Example]:
+        return self.splits[1][:limit]
+
+    def discovery(self) -> list[Example]:
+        """The examples on which anything may be chosen."""
+        if not self.splits[0]:
+            raise CausalcheckError(
+                "Features are matched on discovery rows, and the task has none. "
+                f"Set tasks.{self.name}.discovery_rows."
+            )
+        return self.splits[0]
+
+    def typical(self) -> list[Example]:
+        """Its discovery rows or, if it has none, its own prompts without their references."""
+        return self.splits[0] or [replace(example, reference="") for example in self.splits[1]]
+
+    def check_held_out(self, examples: Sequence[Example]) -> None:  # noqa: B027
+        """Refuses examples that `discovery` holds too, where the two come from different data."""
+
+    def expected_prompts(self, limit: int | None, template: int | None) -> int | None:
+        """From the study's limits, for data that is not downloaded yet."""
+        return limit
+
+    def data_hashes(self) -> dict[str, str]:
+        return {self.name: digest([example.content for example in self.splits[1]])}
+
+
+class TaskSection(Section, ABC):
+    """The keys of [tasks.NAME], for one kind of task."""
+
+    kind: str
+
+    @abstractmethod
+    def tasks(self, name: str, defaults: Defaults) -> Sequence[Task]: ...
