@@ -28,9 +28,11 @@ def _migrate(claim: dict[str, Any], planned: dict[str, Any]) -> None:
     claim["remarks"] = [{"text": match[0], "kind": kind} for match, kind in found if match]
     for table in claim.get("tables", ()) if claim["claim"] == "cross_lingual_leakage" else ():
         table["heading"] = "Leaked tokens"
-    for effect in [*claim["effects"], *planned.get("effects", ())]:
+    plans = planned.get("effects", ())
+    compared = {each["name"] for each in plans if each["baseline"]["name"].endswith(": before")}
+    for effect in [*claim["effects"], *plans]:
         name = re.sub(r", template \d+$", "", effect["name"])
-        edit, _, against = name.partition(" against ")
+        edit, _, against = (name, "", "before") if name in compared else name.partition(" against ")
         feature, _, condition = edit.rpartition(" ") if claim["setting"] is None else ("", "", edit)
         treatment: dict[str, Any] = {
             "condition": condition,

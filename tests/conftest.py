@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -25,6 +26,20 @@ def pytest_addoption(parser):
     parser.addoption("--public-data", type=Path, help="the folder with wmt24pp/, xlsum/, wikiann/")
     parser.addoption("--comet-environment", type=Path, help="one that has unbabel-comet")
     parser.addoption("--full-calibration", action="store_true", help="every simulation, in full")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """The whole suite gets a worker for each core, unless -n says otherwise."""
+    option = config.option
+    is_whole = not (option.keyword or option.usepdb or any(".py" in arg for arg in config.args))
+    if is_whole and option.numprocesses is None and not hasattr(config, "workerinput"):
+        option.numprocesses, option.dist = min(4, os.cpu_count() or 1), "loadgroup"
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile torch anew
+    if hasattr(config, "workerinput"):
+        option.loadgroup = True  # a worker reads the command line anew, and would miss that
+    return (yield)
 
 
 @pytest.fixture(scope="session")
