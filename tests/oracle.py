@@ -1,16 +1,41 @@
 """The oracle: plain `generate` at batch 1, with eager attention and a hook for each layer.
 
 It shares no code with the engine. SAE features go through sae-lens's full encoder and decoder.
+Patches and ablations are described to it by `Change`, and run on whole sequences with no cache.
 """
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 import torch
 import transformers
 
 from causalcheck.engine import Add, Scale, Set
+from causalcheck.engine.model.edits import Ablate, Patch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@dataclass
+class Change:
+    """A patch or an ablation as plain data, from which the engine's edit is made too."""
+
+    sites: list
+    at: object
+    source: list | None = None
+    mean_of: list | None = None
+    along: object = None
+    direct: bool = False
+
+    @property
+    def edit(self):
+        if self.source:
+            return Patch(self.sites, self.source, self.at, self.along, self.direct)
+        return Ablate(self.sites, self.mean_of, self.at, self.along, self.direct)
+
+
+def edits(arm):
+    return [each.edit if isinstance(each, Change) else each for each in arm]
 
 
 class Oracle:
@@ -21,6 +46,8 @@ class Oracle:
         ).to(DEVICE)
         self.saes = {}
         """The sae-lens SAE and index behind each SAE feature."""
+        decoder = self.model.get_decoder()
+        self.layers = decoder.h if hasattr(decoder, "h") else decoder.layers
 
     def ids(self, prompt, chat=False):
         if chat:
@@ -53,7 +80,7 @@ class Oracle:
     @torch.no_grad()
     def residual(self, prompt, layer):
         seen = []
-        module = self.model.get_decoder().layers[layer]
+        module = self.layers[layer]
         with module.register_forward_hook(lambda _, __, output: seen.append(output[0])):
             self.model(torch.tensor([self.ids(prompt)], device=DEVICE))
         return seen[0].cpu()
@@ -62,7 +89,7 @@ class Oracle:
     def hooked(self, arm, ids, cache):
         edits = [] if arm is None else arm if isinstance(arm, list) else [arm]
         with ExitStack() as stack:
-            for index, layer in enumerate(self.model.get_decoder().layers):
+            for index, layer in enumerate(self.layers):
                 if here := [edit for edit in edits if edit.feature.layer == index]:
                     stack.enter_context(layer.register_forward_hook(self._hook(here, ids, cache)))
             yield
@@ -101,3 +128,125 @@ class Oracle:
         activations = sae.encode(hidden)
         activations[:, index] = target(activations[:, index])
         return sae.decode(activations) + error - hidden
+
+
+class SiteOracle(Oracle):
+    """Arms are lists of `Change` and of feature edits. `number` is the prompt's, for its source."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self._clean = {}
+
+    @torch.no_grad()
+    def log_probabilities(self, prompt, rest, arm, number=0):
+        """Of every token, after the prompt and after each of the token ids in `rest`."""
+        ids = self.ids(prompt)
+        whole = [*ids, *rest]
+        direct = any(getattr(each, "direct", False) for each in arm)
+
+        def hook(layer, kind, values):
+            if direct and kind == "head":
+                values = self.clean(whole)[layer, kind]
+            values = values.clone()
+            for change in (each for each in arm if isinstance(each, Change)):
+                for site in change.sites:
+                    if (site.layer, site.kind) == (layer, kind):
+                        self._change(values, change, site, ids, number)
+            here = [
+                edit
+                for edit in arm
+                if not isinstance(edit, Change)
+                and (edit.feature.layer, getattr(edit.feature, "point", "residual")) == (layer, kind)
+            ]
+            return self._hook(here, ids, False)(None, None, values[None])[0] if here else values
+
+        return self._forward(whole, hook, len(rest) + 1).log_softmax(-1)
+
+    def difference(self, prompt, right, wrong, arm, number=0):
+        def total(answer):
+            rest = self.ids(prompt + answer)[len(self.ids(prompt)) :]
+            return self.log_probabilities(prompt, rest[:-1], arm, number)[range(len(rest)), rest].sum()
+
+        return float(total(right) - total(wrong))
+
+    def greedy(self, prompt, arm, count, number=0):
+        tokens, ends = [], torch.tensor(self.model.generation_config.eos_token_id).flatten()
+        while len(tokens) < count and not (tokens and tokens[-1] in ends):
+            tokens.append(int(self.log_probabilities(prompt, tokens, arm, number)[-1].argmax()))
+        return tuple(tokens)
+
+    @torch.no_grad()
+    def clean(self, ids):
+        """By layer and kind of site, [tokens, width]."""
+        if tuple(ids) not in self._clean:
+            seen = {}
+            self._forward(ids, lambda layer, kind, values: seen.setdefault((layer, kind), values), 1)
+            self._clean[tuple(ids)] = seen
+        return self._clean[tuple(ids)]
+
+    def _change(self, values, change, site, ids, number):
+        width = values.shape[1]
+        if site.index is not None:
+            heads = self.model.config.get_text_config().num_attention_heads
+            width = width // heads if site.kind == "head" else 1
+        columns = slice((site.index or 0) * width, ((site.index or 0) + 1) * width)
+        prompts = [change.source[number % len(change.source)]] if change.source else change.mean_of
+        others = [
+            self.clean(self.ids(each))[site.layer, site.kind][:, columns] for each in prompts or ()
+        ]
+        length = len(ids)
+        if change.at == "all_positions":
+            end = length if change.source else len(values)
+            positions = range(ids[0] == self.tokenizer.bos_token_id, end)
+        elif isinstance(change.at, str):
+            positions = range(length - 1, len(values) if change.at == "every_step" else length)
+        else:
+            positions = [index % length for index in change.at]
+        alike = all(len(other) == length for other in others)
+        for position in positions:
+            if not others:
+                target = 0
+            elif change.at != "all_positions":
+                target = sum(other[min(position - length, -1)] for other in others) / len(others)
+            elif position == 0 or (alike and position < length):
+                target = sum(other[position] for other in others) / len(others)
+            else:
+                target = torch.cat([other[1:] for other in others]).mean(0)
+            if change.along is not None:
+                unit = (change.along / change.along.norm()).to(values)
+                old = values[position, columns]
+                target = old + (target - old) @ unit * unit
+            values[position, columns] = target
+
+    def _forward(self, ids, hook, last):
+        """The logits at the `last` positions. `hook` maps a layer, a kind and values to new values."""
+
+        def before(layer, kind):
+            return lambda _, inputs: hook(layer, kind, inputs[0][0])[None]
+
+        def after(layer, kind):
+            def on_output(_, inputs, output):
+                if isinstance(output, tuple):
+                    return hook(layer, kind, output[0][0])[None], *output[1:]
+                return hook(layer, kind, output[0])[None]
+
+            return on_output
+
+        def child(module, *names):
+            return next(getattr(module, name) for name in names if hasattr(module, name))
+
+        with ExitStack() as stack:
+            for index, layer in enumerate(self.layers):
+                attention, mlp = child(layer, "self_attn", "attn", "attention"), layer.mlp
+                inputs = {
+                    "head": child(attention, "o_proj", "c_proj", "dense"),
+                    "neuron": child(mlp, "down_proj", "c_proj", "dense_4h_to_h"),
+                }
+                if hasattr(layer, "post_feedforward_layernorm"):
+                    attention, mlp = layer.post_attention_layernorm, layer.post_feedforward_layernorm
+                for kind, module in inputs.items():
+                    stack.enter_context(module.register_forward_pre_hook(before(index, kind)))
+                for kind, module in {"attention": attention, "mlp": mlp, "residual": layer}.items():
+                    stack.enter_context(module.register_forward_hook(after(index, kind)))
+            tokens = torch.tensor([ids], device=DEVICE)
+            return self.model(tokens, use_cache=False, logits_to_keep=last).logits[0].cpu()

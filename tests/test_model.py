@@ -180,7 +180,7 @@ def test_no_prompts_or_no_arms_give_no_outputs(model):
         (lambda _: Direction(0, [float("nan")], [1.0]), "NaN"),
         (lambda _: Sae(tiny.sae("jumprelu", size=16384)).feature(16384), "16384 is .* has 16384"),
         (lambda _: Sae(tiny.sae("jumprelu"), layer=2), "layer 1 .* not layer 2"),
-        (lambda _: Sae(tiny.sae("jumprelu", "blocks.1.hook_mlp_out")), "hook_mlp_out"),
+        (lambda _: Sae(tiny.sae("jumprelu", "blocks.1.attn.hook_q")), "attn.hook_q"),
         (lambda _: Sae(tiny.sae("gated")), "'gated'"),
         (lambda _: Sae.load("no-such-release", "layer_0"), "Could not load the SAE"),
         (lambda _: Model.load("anything", dtype="fp8"), "Unknown dtype 'fp8'"),
@@ -200,6 +200,9 @@ def test_bad_input_is_named(model, call, message):
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "'dynamic' rotary"),
         ("llama", {"num_hidden_layers": 5}, "lacks 9 weights"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "bidirectional"),
+        ("qwen2", {"is_causal": False}, "bidirectional"),
+        ("gpt2", {"add_cross_attention": True}, "sets add_cross_attention"),
+        ("mistral", {"layer_types": ["full_attention"] * 4}, "sets layer_types"),
     ],
 )
 def test_what_cannot_be_run_correctly_is_refused(

@@ -7,6 +7,10 @@ import transformers
 from causalcheck.engine import Direction
 
 ARCHITECTURES = ["llama", "gemma2", "gemma3_text", "gemma3", "qwen3"]
+FAMILIES = [
+    *ARCHITECTURES,
+    *("gpt2", "gpt_neox", "gpt_neox_sequential", "mistral", "olmo2", "phi3", "phi3_longrope", "qwen2"),
+]
 WIDTH, DEPTH, CONTEXT = 64, 4, 512
 BOS, END, OTHER_END = 0, 1, 2
 CHAT_TEMPLATE = "{{ bos_token }}user: {{ messages[0]['content'] }}<eot>model: "
@@ -57,8 +61,20 @@ def configuration(architecture, **overrides):
         "pad_token_id": END,
     }
     windowed = {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"] * 2}
+    factors = {"short_factor": [1.0, 1.5, 2.0, 3.0], "long_factor": [9.0] * 4}
     particular = {
         "llama": {},
+        "gpt2": {"n_inner": 128, "scale_attn_by_inverse_layer_idx": True},
+        "gpt_neox": {},
+        "gpt_neox_sequential": {"use_parallel_residual": False},
+        "mistral": {"sliding_window": 12},
+        "olmo2": {},
+        "phi3": {"sliding_window": 12},
+        "phi3_longrope": {
+            "original_max_position_embeddings": CONTEXT // 4,
+            "rope_parameters": {"rope_type": "longrope", "partial_rotary_factor": 0.5} | factors,
+        },
+        "qwen2": windowed | {"use_sliding_window": True},
         "qwen3": windowed | {"use_sliding_window": True},
         "gemma2": windowed
         | {
@@ -70,7 +86,10 @@ def configuration(architecture, **overrides):
     }
     if architecture != "gemma3":
         settings = shape | particular[architecture] | overrides
-        return transformers.AutoConfig.for_model(architecture, **settings)
+        if architecture.startswith("gpt"):
+            del settings["num_key_value_heads"], settings["head_dim"]
+        model_type = architecture.removesuffix("_sequential").removesuffix("_longrope")
+        return transformers.AutoConfig.for_model(model_type, **settings)
     rope = {
         "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
         "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
@@ -92,7 +111,8 @@ def save_model(folder, architecture, seed=0, change=None, **overrides):
     model.generation_config.eos_token_id = [END, OTHER_END]
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            if "norm" in name:  # a gain of exactly one would hide a misplaced norm
+            # A gain of exactly one would hide a misplaced norm, and a bias of zero a lost one.
+            if "norm" in name or "ln_" in name or (name.endswith("bias") and "vision" not in name):
                 weight += 0.2 * torch.randn_like(weight)
         if change:
             change(model)

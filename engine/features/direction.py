@@ -14,9 +14,14 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.padding import pad_rows
 
 Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
-ReadPoint = Literal["output", "mlp_residual", "mlp_normalized", "mlp_input", "mlp_output"]
+SublayerPoint = Literal["head", "attention", "neuron", "mlp"]
+"""All heads' outputs side by side; what the attention adds to the residual stream; the input of
+the MLP's down projection; and what the MLP adds."""
+ReadPoint = Literal[
+    "output", "mlp_residual", "mlp_normalized", "mlp_input", "mlp_output", SublayerPoint
+]
 """In a layer: its output; the MLP's input before its norm, before the norm's gain, and after it;
-and what the MLP adds."""
+what the MLP adds together with any edit of the layer's output; and the points of its sublayers."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +75,11 @@ class Direction:
 
     @property
     def site(self) -> ReadPoint:
-        """Where it is read. It is always written to the layer's output."""
+        """Where it is read."""
+        return "output"
+
+    @property
+    def written_to(self) -> ReadPoint:
         return "output"
 
     @property
@@ -110,6 +119,8 @@ class Direction:
         parts |= json.loads(bytes(parts.pop("scalars").tolist()))
         if "reads" in parts:
             return TranscoderFeature(**parts)
+        if "point" in parts:
+            return SublayerFeature(**parts)
         return (SaeFeature if "index" in parts else Direction)(**parts)
 
     def _parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -168,3 +179,20 @@ class SaeFeature(Direction):
             scale = hidden.std(dim=-1, keepdim=True)
             return (hidden - hidden.mean(-1, keepdim=True)) / (scale + 1e-5), scale
         return hidden, 1.0
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SublayerFeature(SaeFeature):
+    """One feature of an SAE of an attention's or an MLP's output, where it is read and written."""
+
+    point: SublayerPoint
+    before_norm: bool = False
+    """Whether the SAE saw the module's own output, which some families pass through a norm."""
+
+    @property
+    def site(self) -> ReadPoint:
+        return self.point
+
+    @property
+    def written_to(self) -> ReadPoint:
+        return self.point

@@ -1,27 +1,37 @@
 """Sparse autoencoders, read by sae-lens."""
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.direction import Normalization, SaeFeature
-from causalcheck.engine.features.source import SaeSource
+from causalcheck.engine.features.direction import Normalization, SaeFeature, SublayerFeature
+from causalcheck.engine.features.source import SPARSIFY_ID, SaeSource
 
 ARCHITECTURES = ("standard", "jumprelu", "topk")
-# Names of the residual stream, each with the distance to the layer whose output it is.
-SITES = {
-    r"blocks\.(\d+)\.hook_(?:resid_post|out)": 0,
-    r"blocks\.(\d+)\.hook_(?:resid_pre|in)": -1,
-    r"(?:model\.)?(?:language_model\.)?layers\.(\d+)": 0,
+SaePoint = Literal["output", "head", "attention", "mlp"]
+MODULE = r"(?:model\.|transformer\.|gpt_neox\.)?(?:language_model\.)?(?:layers|h)\.(\d+)"
+# Names of hooks, each with its point in a layer and the distance to that layer.
+SITES: dict[str, tuple[SaePoint, int]] = {
+    r"blocks\.(\d+)\.hook_(?:resid_post|out)": ("output", 0),
+    r"blocks\.(\d+)\.hook_(?:resid_pre|in)": ("output", -1),
+    r"blocks\.(\d+)\.attn\.hook_z": ("head", 0),
+    r"blocks\.(\d+)\.hook_attn_out": ("attention", 0),
+    r"blocks\.(\d+)\.hook_mlp_out": ("mlp", 0),
+    MODULE: ("output", 0),
+    rf"{MODULE}\.(?:self_attn|attention|attn)": ("attention", 0),
+    rf"{MODULE}\.mlp": ("mlp", 0),
 }
+SPARSIFY_WEIGHTS = "sae.safetensors"
+LAYER_NORM_MODELS = re.compile("gpt2|pythia|gpt-neox", re.I)
 
 
 class Sae:
-    """A ReLU, JumpReLU or TopK autoencoder of the residual stream."""
+    """A ReLU, JumpReLU or TopK autoencoder of the residual stream, or of a sublayer's output."""
 
     def __init__(self, sae: Any, name: str = "SAE", layer: int | None = None) -> None:
         """Wraps a sae-lens `SAE`. `layer` is checked against its site, or stands in for none."""
@@ -36,8 +46,24 @@ class Sae:
                 "Fold the scale into its weights with sae-lens, and save it again."
             )
         self.name = name
-        self.layer = _layer_of(name, sae.cfg.metadata.hook_name, layer)
-        self.made_for: str | None = sae.cfg.metadata.model_name
+        metadata = sae.cfg.metadata
+        self.layer, self.site = _place_of(name, metadata.hook_name, layer)
+        """`site` is the point in the layer whose values it encodes."""
+        self.made_for: str | None = metadata.model_name
+        self._before_norm = bool(re.match(MODULE, metadata.hook_name or ""))
+        # TransformerLens can take the mean out of all that a model with LayerNorms adds to its
+        # residual stream, and an SAE that was trained so has never seen one.
+        self._centered = bool(
+            (metadata.model_from_pretrained_kwargs or {}).get("center_writing_weights")
+            and LAYER_NORM_MODELS.search(self.made_for or "")
+            and self.site != "head"
+            and normalization != "layer_norm"
+        )
+        if self._centered and normalization != "none":
+            raise CausalcheckError(
+                f"{name} was trained with center_writing_weights and '{normalization}', which the "
+                "engine cannot apply together. Use an SAE that has at most one of them."
+            )
         self._sae = sae
 
     @classmethod
@@ -47,7 +73,14 @@ class Sae:
 
     @classmethod
     def read(cls, source: SaeSource, layer: int | None = None) -> Self:
-        return cls(source.load(), source.label, layer)
+        sae = cls(source.load(), source.label, layer)
+        # Sparsify hooks modules, though sae-lens gives them TransformerLens's names.
+        if (
+            re.match(SPARSIFY_ID, source.sae_id or "")
+            or Path(source.name, SPARSIFY_WEIGHTS).exists()
+        ):
+            sae._before_norm = True
+        return sae
 
     def __len__(self) -> int:
         return int(self._sae.cfg.d_sae)
@@ -60,11 +93,12 @@ class Sae:
                 f"{self.name} has width {self._sae.cfg.d_in}, but the model's width is "
                 f"{hidden.shape[-1]}. Use an SAE made for this model."
             )
-        activations: Tensor = self._sae.encode(hidden)
+        activations: Tensor = self._sae.encode(self._as_trained(hidden))
         return activations
 
     @torch.no_grad()
     def variance_explained(self, hidden: Tensor) -> float:
+        hidden = self._as_trained(hidden)
         error = (self._sae(hidden) - hidden).square().sum()
         return float(1 - error / (hidden - hidden.mean(0)).square().sum())
 
@@ -82,7 +116,15 @@ class Sae:
             norms = weights["W_dec"].norm(dim=-1)
             W_enc, b_enc, write = W_enc * norms, b_enc * norms, write / norms[index]
         top_k = config.architecture() == "topk"
-        return SaeFeature(
+        center = weights["b_dec"] * config.apply_b_dec_to_input
+        if self._centered:  # an encoder whose columns sum to zero does not see the mean
+            W_enc, b_enc, center = W_enc - W_enc.mean(0), b_enc - center @ W_enc, 0 * center
+        make = (
+            SaeFeature
+            if self.site == "output"
+            else partial(SublayerFeature, point=self.site, before_norm=self._before_norm)
+        )
+        return make(
             self.layer,
             read=W_enc[:, index],
             write=write,
@@ -90,28 +132,39 @@ class Sae:
             threshold=float(weights["threshold"][index]) if "threshold" in weights else 0.0,
             name=f"{self.name}, feature {index}",
             index=int(index),
-            center=weights["b_dec"] * config.apply_b_dec_to_input,
+            center=center,
             normalization=config.normalize_activations,
             k=config.k if top_k else None,
             W_enc=W_enc.contiguous() if top_k else None,
             b_enc=b_enc if top_k else None,
         )
 
+    def _as_trained(self, hidden: Tensor) -> Tensor:
+        if self._centered:
+            return hidden - hidden.mean(-1, keepdim=True)
+        # For hook_z, sae-lens wants an axis of heads, which it flattens again.
+        return hidden[..., None, :] if self._sae.hook_z_reshaping_mode else hidden
 
-def _layer_of(name: str, site: str | None, expected: int | None) -> int:
-    if site is None:
+
+def _place_of(name: str, hook: str | None, expected: int | None) -> tuple[int, SaePoint]:
+    if hook is None:
         if expected is None:
             raise CausalcheckError(f"{name} does not say which layer it reads. Give the layer.")
-        return expected
-    matches = [int(m[1]) + shift for p, shift in SITES.items() if (m := re.fullmatch(p, site))]
-    if not matches or matches[0] < 0:
+        return expected, "output"
+    matches = [
+        (int(match[1]) + shift, point)
+        for pattern, (point, shift) in SITES.items()
+        if (match := re.fullmatch(pattern, hook))
+    ]
+    if not matches or matches[0][0] < 0:
         raise CausalcheckError(
-            f"{name} was made for '{site}', but edits apply to a layer's output. "
-            "Use an SAE of the residual stream (blocks.N.hook_resid_post)."
+            f"{name} was made for '{hook}', where the engine cannot edit. Use an SAE of "
+            "blocks.N.hook_resid_post, hook_attn_out, hook_mlp_out or attn.hook_z."
         )
-    if expected not in (None, matches[0]):
+    layer, point = matches[0]
+    if expected not in (None, layer):
         raise CausalcheckError(
-            f"{name} was made for the output of layer {matches[0]} ('{site}'), not layer "
-            f"{expected}. Change the layer, or use that layer's SAE."
+            f"{name} was made for the {'output' if point == 'output' else 'inside'} of layer "
+            f"{layer} ('{hook}'), not layer {expected}. Change the layer, or use that layer's SAE."
         )
-    return matches[0]
+    return layer, point

@@ -1,27 +1,77 @@
 """Where each family of models keeps its parts. The layers themselves stay Transformers' own."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """Names of modules: first in the decoder, and then in each of its layers."""
+    """Names of modules, first in the decoder and then in each layer, and of configuration keys."""
 
     embedding: str = "embed_tokens"
-    positions: str = "rotary_emb"
+    learned_positions: str | None = None
+    """A table that is added to the embedding. A family without one has `rotary_emb`."""
     layers: str = "layers"
     final_norm: str = "norm"
+
     attention: str = "self_attn"
-    mlp_norm: str = "post_attention_layernorm"
+    output_projection: str = "o_proj"
+    mlp_norm: str | None = "post_attention_layernorm"
     """The norm that the MLP reads through."""
+    down_projection: str = "mlp.down_proj"
+    output_norms: tuple[str, str] | None = None
+    """Those that the attention's and the MLP's outputs pass on their way to the residual stream."""
+
+    sizes: tuple[str, str, str] = ("num_hidden_layers", "num_attention_heads", "intermediate_size")
+    """The keys for the number of layers, and of heads and neurons in each."""
+    defaults: Mapping[str, int] = field(default_factory=dict)
+    """For sizes that published configurations leave out."""
+    refused: tuple[str, ...] = ()
+    """Keys that make it a model of another kind."""
 
 
-GEMMA = Architecture(mlp_norm="pre_feedforward_layernorm")
+OUTPUT_NORMS = "post_attention_layernorm", "post_feedforward_layernorm"
+GEMMA2 = Architecture(mlp_norm="pre_feedforward_layernorm", output_norms=OUTPUT_NORMS)
+GEMMA3 = replace(
+    GEMMA2, defaults={"num_hidden_layers": 26, "num_attention_heads": 8, "intermediate_size": 9216}
+)
 ARCHITECTURES = {
     "llama": Architecture(),
-    "gemma2": GEMMA,
-    "gemma3": GEMMA,
-    "gemma3_text": GEMMA,
+    "gemma2": GEMMA2,
+    "gemma3": GEMMA3,
+    "gemma3_text": GEMMA3,
+    "gpt2": Architecture(
+        embedding="wte",
+        learned_positions="wpe",
+        layers="h",
+        final_norm="ln_f",
+        attention="attn",
+        output_projection="c_proj",
+        mlp_norm="ln_2",
+        down_projection="mlp.c_proj",
+        sizes=("n_layer", "n_head", "n_inner"),
+        refused=("add_cross_attention",),
+    ),
+    "gpt_neox": Architecture(
+        embedding="embed_in",
+        final_norm="final_layer_norm",
+        attention="attention",
+        output_projection="dense",
+        down_projection="mlp.dense_4h_to_h",
+    ),
+    "mistral": Architecture(refused=("layer_types",)),
+    "olmo2": Architecture(mlp_norm=None, output_norms=OUTPUT_NORMS),
+    "phi3": Architecture(),
+    "qwen2": Architecture(),
     "qwen3": Architecture(),
 }
 """By the `model_type` of a model's configuration."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A model's number of layers, and of heads and neurons in each."""
+
+    layers: int
+    heads: int
+    neurons: int

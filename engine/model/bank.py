@@ -13,7 +13,8 @@ from torch import Tensor
 
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.edits import AnyEdit, At, Edit
-from causalcheck.engine.model.transfer import upload
+from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
+from causalcheck.engine.model.transfer import take, upload
 
 T = TypeVar("T")
 
@@ -32,7 +33,6 @@ EDITED_PHASES: dict[At, list[Phase]] = {
     "every_step": [Phase.LAST_PROMPT_TOKEN, Phase.CONTINUATION],
     "all_positions": [Phase.PROMPT, Phase.LAST_PROMPT_TOKEN, Phase.CONTINUATION],
 }
-NO_EDIT = -1
 
 
 class Bank:
@@ -46,6 +46,7 @@ class Bank:
         self._edit = next(iter(edits.values()))
         self._feature = self._edit.feature.to(device)
         self.layer, self.site = self._feature.layer, self._feature.site
+        self.written_to = self._feature.written_to
         self._values = torch.tensor([float(edit.value) for edit in edits.values()], device=device)
         self._columns = {
             name: torch.stack([torch.as_tensor(getattr(e.feature, name)) for e in edits.values()])
@@ -59,6 +60,24 @@ class Bank:
         feature = _with(self._feature, {name: c[index] for name, c in self._columns.items()})
         edit = _with(self._edit, {"value": self._values[index]})
         return feature.displacement(hidden, edit.change(feature.activation(hidden)))
+
+
+def feature_move(here: Sequence[Bank], step: TokenPlaces) -> Move:
+    """Of the banks at one point, which all read the unedited state, as features of one SAE do."""
+    entries = [bank.entries[step.arm, step.phase] for bank in here]
+
+    def moved(values: Tensor, tokens: Indices, read: Reader) -> Tensor:
+        total = values.float()
+        for bank, entry in zip(here, entries, strict=True):
+            if len(own := np.flatnonzero(entry[tokens] != NO_EDIT)):
+                elsewhere = bank.site != bank.written_to
+                inputs = read(bank.site, tokens[own]) if elsewhere else take(values, own)
+                displacement = bank.displacement(inputs, entry[tokens[own]])
+                total = total.index_add(0, upload(own, total.device), displacement)
+        return total
+
+    touched = np.not_equal(entries, NO_EDIT).any(0)
+    return Move(np.where(touched, step.arm * len(Phase) + step.phase, NO_EDIT), moved)
 
 
 def banks(arms: Sequence[Sequence[AnyEdit]], device: torch.device) -> Iterator[Bank]:

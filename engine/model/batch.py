@@ -1,6 +1,6 @@
 """The shared forward pass: rows of any prompt and arm, packed without padding."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -11,16 +11,20 @@ from torch import Tensor
 
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
+from causalcheck.engine.model.alignment import Alignment
 from causalcheck.engine.model.bank import Phase
-from causalcheck.engine.model.editor import Editor, TokenPlaces
-from causalcheck.engine.model.edits import AnyEdit, is_frozen
-from causalcheck.engine.model.network import MlpInput, Network
+from causalcheck.engine.model.editor import Editor, LayerEdit
+from causalcheck.engine.model.edits import AnyEdit, is_direct, is_frozen
+from causalcheck.engine.model.layer import Interior
+from causalcheck.engine.model.moves import TokenPlaces, distinct
+from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.patcher import Patcher
 from causalcheck.engine.model.queue import Queue, Row
 from causalcheck.engine.model.stage import Stage
 from causalcheck.engine.model.transfer import take, upload
 
 TWIN = -1
-"""The index of a clean row that is run only for frozen rows to borrow its attention."""
+"""The index of a clean row that is run only for others to borrow from, or to be compared with."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class Job:
     arms: Sequence[Sequence[AnyEdit]]
     bos: int | None
     cache_bytes: int
+    alignment: Alignment | None = None
+    """Of the patches and ablations, if there are any."""
+    with_clean: bool = False
+    """Whether every row has a clean run beside it."""
 
 
 @dataclass(frozen=True)
@@ -40,31 +48,47 @@ class Output:
 
     states: Tensor
     place: Indices
-    mlp: MlpInput
+    interior: Interior
     unedited: Indices
-    """Each token's place before this layer's edits."""
+    """Each token's place before the edits of this layer's output."""
 
     def at(self, site: ReadPoint, tokens: Indices) -> Tensor:
         """[tokens, width], in fp32."""
         if site not in ("output", "mlp_output"):
-            return self.mlp.at(site, self.unedited[tokens])
+            return self.interior.at(site, self.unedited[tokens])
         states = take(self.states, self.place[tokens]).float()
-        return states if site == "output" else states - self.at("mlp_residual", tokens)
+        if site == "output":
+            return states
+        return states - self.interior.without_mlp(self.unedited[tokens])
 
 
 class Batch:
     """The running rows. Callers repeat `refill`, `step` and `retire` until none is left."""
 
-    def __init__(self, job: Job, read: Collection[int], new_tokens: int = 0) -> None:
-        """Runs as far as the highest layer in `read`, and returns the output of each."""
+    def __init__(
+        self,
+        job: Job,
+        indices: Sequence[int],
+        patcher: Patcher | None,
+        read: Mapping[int, Sequence[ReadPoint]],
+        new_tokens: int,
+    ) -> None:
+        """Runs those rows as far as the highest layer in `read`, and returns the output of each."""
         network, depth = job.network, max(read) + 1
         self._job, self._read, self._new_tokens = job, read, new_tokens
+        # The last arm is that of the clean rows.
+        self._frozen = np.array([*map(is_frozen, job.arms), False])
+        self._direct = np.array([*map(is_direct, job.arms), False])
+        self._twinned = (self._frozen | self._direct | job.with_clean).tolist()
+        rows = {index: job.rows[index] for index in indices}
         budget = job.cache_bytes // (network.slot_bytes * depth)
-        self._queue = Queue(job.rows, job.arms, new_tokens, budget)
-        self._editor = Editor(job.arms, network.hardware)
-        self._frozen = [is_frozen(arm) for arm in job.arms]
-        given = max((len(row.prompt + row.continuation) for row in job.rows), default=0)
-        ends = sorted({-1, *read, *(layer for layer in self._editor.layers if layer < depth)})
+        self._queue = Queue(rows, job.arms, self._twinned, new_tokens, budget)
+        self._editor = Editor(job.arms, patcher, network.hardware)
+        given = max((len(row.prompt + row.continuation) for row in rows.values()), default=0)
+        edited = {layer for layer in self._editor.layers if layer < depth}
+        if self._direct.any():  # each later layer's heads are replaced with clean ones
+            edited = set(range(min(edited, default=depth), depth))
+        ends = sorted({-1, *read, *edited})
         self._stages = [
             Stage(network, range(below + 1, last + 1), self._queue.capacity, given + new_tokens)
             for below, last in pairwise(ends)
@@ -78,7 +102,7 @@ class Batch:
                 ("length", int),
                 ("fed", int),  # tokens that have been through the network
                 ("fired", int),  # positions at which an edit changed the state
-                ("clean", int),  # how many rows on lies the one whose attention it uses
+                ("clean", int),  # offset of the clean row that runs beside it
                 ("tokens", int, (given + new_tokens,)),
             ],
         )
@@ -91,8 +115,11 @@ class Batch:
             self._start(self._queue.take(free - promised, self._job.network.hardware.step_tokens))
         return len(self.rows) > 0
 
-    def step(self) -> dict[int, Output]:
-        """Feeds every row's unfed tokens. Outputs list them row by row."""
+    def step(self, predicting: bool = False) -> dict[int, Output]:
+        """Feeds every row's unfed tokens. Outputs list them row by row.
+
+        With `predicting`, the highest layer's output is only for the last prompt token and after.
+        """
         rows, network = self.rows, self._job.network
         counts = rows["length"] - rows["fed"]
         row = np.repeat(np.arange(len(rows)), counts)
@@ -101,32 +128,42 @@ class Batch:
         phase = np.sign(position - rows["prompt_length"][row] + 1) + Phase.LAST_PROMPT_TOKEN
         phase[(position == 0) & (tokens == self._job.bos)] = Phase.BOS
 
-        starts = counts.cumsum() - counts
-        clean = (starts[np.arange(len(rows)) + rows["clean"]] - starts)[row] + np.arange(len(row))
+        starts, arm, own = counts.cumsum() - counts, rows["arm"][row], np.arange(len(row))
+        clean = (starts[np.arange(len(rows)) + rows["clean"]] - starts)[row] + own
+        frozen, direct = self._frozen[arm], self._direct[arm]
+        keys_from, heads_from = np.where(frozen, clean, own), np.where(direct, clean, own)
+        predicts = position >= rows["prompt_length"][row] - 1 if predicting else None
 
-        distinct, place = np.unique(tokens, return_inverse=True)
-        states = network.embed(upload(distinct, network.hardware.device))
+        device = network.hardware.device
+        first, place = distinct(tokens, position)
+        states = network.embed(upload(tokens[first], device), upload(position[first], device))
         states.requires_grad_(torch.is_grad_enabled())
+        moves = self._editor.moves(TokenPlaces(rows["index"][row], arm, position, phase))
         fired, outputs = np.zeros(len(row), bool), {}
         for stage in self._stages:
-            computed, shared = stage.share(row, position, place)
-            inputs = take(states, place[computed])
-            borrowed = shared[clean[computed]] if rows["clean"].any() else None
-            states, mlp = stage.run(
-                inputs,
-                row[computed],
-                position[computed],
-                phase[computed],
-                generated[computed],
-                borrowed,
-            )
+            # A direct arm's token attends as its clean twin, and so costs no attention at all.
+            source = place[heads_from]
+            computed, shared = stage.share(row, position, source)
+            borrowed = shared[keys_from[computed]] if frozen.any() else None
+            plan = stage.plan(row[computed], position[computed], phase[computed], generated[computed], borrowed)
+            hidden, positions = take(states, source[computed]), upload(position[computed], device)
+
             layer = stage.layers[-1]
-            states, place = self._editor.apply(
-                layer, states, shared, mlp, TokenPlaces(rows["arm"][row], position, phase)
-            )
-            fired |= place != shared
+            edit, kept = LayerEdit(moves.get(layer, {}), fired), self._read.get(layer, ())
+            wanted = predicts if stage is self._stages[-1] else None
+            if edit.is_inside or wanted is not None or (source != place).any():
+                entering, heads = network.run_to_heads(stage.layers, hidden, positions, plan)
+                inputs = (states, place) if len(stage.layers) == 1 else (entering, shared)
+                (states, place), interior = edit.finish(
+                    network.layers[layer], inputs, (heads, shared), wanted, kept
+                )
+            else:
+                states, interior = network.run(stage.layers, hidden, positions, plan, kept)
+                place = shared
+            unedited = Output(states, place, interior, place)
+            states, place = edit.apply("output", (states, place), unedited.at)
             if layer in self._read:
-                outputs[layer] = Output(states, place, mlp, shared)
+                outputs[layer] = replace(unedited, states=states, place=place)
         rows["fired"] += np.bincount(row[fired], minlength=len(rows))
         rows["fed"] = rows["length"]
         return outputs
@@ -142,13 +179,17 @@ class Batch:
             for stage in self._stages:
                 stage.keep_rows(~finished)
 
+    def release(self) -> None:
+        """Frees the cache and the edits' targets, before another batch needs the memory."""
+        del self._stages, self._editor
+
     def _start(self, indices: list[int]) -> None:
         rows = [self._job.rows[index] for index in indices]
         twins: dict[Row, int] = {}
         clean = {
-            place: twins.setdefault(replace(row, arm=len(self._frozen)), len(rows) + len(twins))
+            place: twins.setdefault(replace(row, arm=len(self._job.arms)), len(rows) + len(twins))
             for place, row in enumerate(rows)
-            if self._frozen[row.arm]
+            if self._twinned[row.arm]
         }
         started = np.zeros(len(rows) + len(twins), self.rows.dtype)
         for place, row in enumerate([*rows, *twins]):

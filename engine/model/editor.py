@@ -1,90 +1,117 @@
 """Applies each arm's edits to the states that its rows share with others."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
-from causalcheck.engine.model.bank import NO_EDIT, Bank, Phase, banks
+from causalcheck.engine.model.bank import Bank, banks, feature_move
 from causalcheck.engine.model.edits import AnyEdit, SetFeatures
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.network import MlpInput
-from causalcheck.engine.model.setter import Setter, setters
+from causalcheck.engine.model.layer import Interior, Layer
+from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces, distinct
+from causalcheck.engine.model.patcher import Patcher
+from causalcheck.engine.model.setter import setters
 from causalcheck.engine.model.transfer import take, upload
 
-
-@dataclass(frozen=True)
-class TokenPlaces:
-    """For each token of a step."""
-
-    arm: Indices
-    position: Indices
-    phase: Indices
+Spread = tuple[Tensor, Indices]
+"""Values that tokens share: token `i` has `values[place[i]]`."""
 
 
 class Editor:
-    def __init__(self, arms: Sequence[Sequence[AnyEdit]], hardware: Hardware) -> None:
-        self._scratch_bytes = hardware.scratch_bytes
-        self._banks: dict[int, list[Bank]] = {}
+    """A job's edits, by the point at which they write."""
+
+    def __init__(
+        self, arms: Sequence[Sequence[AnyEdit]], patcher: Patcher | None, hardware: Hardware
+    ) -> None:
+        self._patcher, self._scratch_bytes = patcher, hardware.scratch_bytes
+        self._banks: dict[tuple[int, ReadPoint], list[Bank]] = {}
         for bank in banks(arms, hardware.device):
-            self._banks.setdefault(bank.layer, []).append(bank)
+            self._banks.setdefault((bank.layer, bank.written_to), []).append(bank)
         sets = [(i, e) for i, arm in enumerate(arms) for e in arm if isinstance(e, SetFeatures)]
-        self._setters: dict[int, list[Setter]] = {}
-        for setter in setters(sets):
-            self._setters.setdefault(setter.transcoder.layer, []).append(setter)
+        self._setters = list(setters(sets))
+        self.layers = {
+            *(layer for layer, _ in self._banks),
+            *(setter.transcoder.layer for setter in self._setters),
+            *(patcher.layers if patcher else ()),
+        }
 
-    @property
-    def layers(self) -> set[int]:
-        return {*self._banks, *self._setters}
-
-    def apply(
-        self, layer: int, states: Tensor, unedited: Indices, mlp: MlpInput, step: TokenPlaces
-    ) -> tuple[Tensor, Indices]:
-        """Edits a layer's output. Token `i` has the state `states[unedited[i]]`.
-
-        Returns the states with the edited ones appended, and the new places.
-        """
-        place = unedited
-        for setter in self._setters.get(layer, ()):
-            if len(tokens := setter.edited_tokens(step.arm, step.position)):
-                one, which = _distinct(tokens, step.arm, place)
-                where = unedited[one], step.arm[one], step.position[one]
-                moves = setter.displacement(mlp, *where, self._scratch_bytes)
-                hidden = take(states, place[one])
-                states, place = _with(states, place, tokens, which, hidden, hidden.float() + moves)
-        here = self._banks.get(layer, [])
-        entries = [bank.entries[step.arm, step.phase] for bank in here]
-        if len(tokens := np.flatnonzero(np.not_equal(entries, NO_EDIT).any(0))):
-            one, which = _distinct(tokens, step.arm * len(Phase) + step.phase, place)
-            # Edits at one layer all read the unedited state, as features of one SAE do.
-            hidden = take(states, place[one])
-            total = hidden.float()
-            for bank, entry in zip(here, entries, strict=True):
-                if len(own := np.flatnonzero(entry[one] != NO_EDIT)):
-                    inside = bank.site != "output"
-                    read = mlp.at(bank.site, unedited[one[own]]) if inside else take(hidden, own)
-                    moves = bank.displacement(read, entry[one[own]])
-                    total = total.index_add(0, upload(own, total.device), moves)
-            states, place = _with(states, place, tokens, which, hidden, total)
-        return states, place
+    def moves(self, step: TokenPlaces) -> dict[int, dict[ReadPoint, list[Move]]]:
+        """By layer and point, in order: patches and ablations, set-edits, and single features."""
+        found = list(self._patcher.moves(step)) if self._patcher else []
+        for setter in self._setters:
+            found.append(
+                (setter.transcoder.layer, "output", setter.move(step, self._scratch_bytes))
+            )
+        found += [(*where, feature_move(here, step)) for where, here in self._banks.items()]
+        moves: dict[int, dict[ReadPoint, list[Move]]] = defaultdict(dict)
+        for layer, point, move in found:
+            if (move.key != NO_EDIT).any():
+                moves[layer].setdefault(point, []).append(move)
+        return moves
 
 
-def _distinct(tokens: Indices, edit: Indices, place: Indices) -> tuple[Indices, Indices]:
-    """One token for each edit of each state, and for every token, which of those it is like."""
-    alike = edit[tokens] * (place.max() + 1) + place[tokens]
-    _, first, which = np.unique(alike, return_index=True, return_inverse=True)
-    return tokens[first], which
+class LayerEdit:
+    """One step's moves in one layer. It marks in `fired` the tokens that they change."""
+
+    def __init__(self, moves: Mapping[ReadPoint, list[Move]], fired: NDArray[np.bool_]) -> None:
+        self._moves, self._fired = moves, fired
+        self.is_inside = bool(moves.keys() - {"output"})
+
+    def finish(
+        self,
+        layer: Layer,
+        inputs: Spread,
+        heads: Spread,
+        wanted: NDArray[np.bool_] | None,
+        kept: Sequence[ReadPoint],
+    ) -> tuple[Spread, Interior]:
+        """Runs the layer on from its heads. A token that is not `wanted` may get no state."""
+        heads = self.apply("head", heads, _nothing_earlier)
+        later = {point: moves for point, moves in self._moves.items() if point != "head"}
+        # An edit counts as fired even where nothing reads its result.
+        touched = [move.key != NO_EDIT for moves in later.values() for move in moves]
+        needed = np.ones_like(self._fired) if wanted is None else np.any([wanted, *touched], 0)
+        tokens = np.flatnonzero(needed)
+        later.pop("output", None)
+        _, unedited = distinct(inputs[1][tokens], heads[1][tokens])
+        keys = (move.key[tokens] for moves in later.values() for move in moves)
+        first, which = distinct(unedited, *keys)
+        computed, changed = tokens[first], np.zeros(len(first), bool)
+
+        def edit(moves: list[Move], values: Tensor) -> Tensor:
+            for move in moves:
+                own = np.flatnonzero(move.key[computed] != NO_EDIT)
+                after, differs = move.of(take(values, own), computed[own], _nothing_earlier)
+                changed[own] |= differs
+                values = values.index_copy(0, upload(own, values.device), after)
+            return values
+
+        states, interior = layer.finish(
+            take(inputs[0], inputs[1][computed]),
+            take(heads[0], heads[1][computed]),
+            {point: partial(edit, moves) for point, moves in later.items()},
+            kept,
+        )
+        self._fired[tokens] |= changed[which]
+        # Tokens that an edit parted but did not change come together again.
+        one, like = distinct(unedited[first], np.where(changed, np.arange(len(first)), NO_EDIT))
+        place = np.zeros(len(needed), int)
+        place[tokens] = one[like][which]
+        return (states, place), interior
+
+    def apply(self, point: ReadPoint, spread: Spread, read: Reader) -> Spread:
+        values, place = spread
+        for move in self._moves.get(point, ()):
+            values, place = move.apply(values, place, read)
+        self._fired |= place != spread[1]
+        return values, place
 
 
-def _with(
-    states: Tensor, place: Indices, tokens: Indices, which: Indices, before: Tensor, after: Tensor
-) -> tuple[Tensor, Indices]:
-    """An edit that changes nothing leaves its token with the others, at no further cost."""
-    after = after.to(states.dtype)
-    changed = (before != after).any(-1).cpu().numpy()[which]  # the one wait for the device
-    edited = place.copy()
-    edited[tokens[changed]] = len(states) + which[changed]
-    return torch.cat([states, after]), edited
+def _nothing_earlier(point: ReadPoint, tokens: Indices) -> Tensor:
+    raise AssertionError(f"An edit inside a layer reads where it writes, not at {point}.")

@@ -1,4 +1,4 @@
-"""Edits to a feature's activation. An arm is no edit, one edit, or several made together."""
+"""Edits to features and to sites. An arm is no edit, one edit, or several made together."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.model.references import References, references
+from causalcheck.engine.model.sites import Site, site_set
 from causalcheck.engine.stats.series import UNEDITED
 
 if TYPE_CHECKING:
@@ -20,8 +24,10 @@ if TYPE_CHECKING:
 
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.features.transcoder import Transcoders
+    from causalcheck.engine.model.tokenizer import Text, Tokens
 
 At = Literal["last_prompt_token", "every_step", "all_positions"]
+NAMED_POSITIONS = get_args(At)
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,7 @@ class Edit(ABC):
     """`every_step` is the last prompt token and each generated one; `all_positions` spares BOS."""
 
     def __post_init__(self) -> None:
-        if self.at not in get_args(At):
-            raise CausalcheckError(
-                f"Unknown position '{self.at}'. {suggest(self.at, get_args(At))}"
-            )
+        _check_name(self.at)
         if not math.isfinite(self.value):
             raise CausalcheckError(f"An edit needs a finite value, not {self.value}.")
 
@@ -98,7 +101,72 @@ class SetFeatures:
             transcoders[layer].check_index(index)
 
 
-AnyEdit: TypeAlias = Edit | SetFeatures
+class SiteEdit:
+    """Moves sites to a target: their mean over other prompts, or zero if there are none.
+
+    `at` is a named position, or indices into the prompt. With `along`, only a site's component
+    along that vector moves. With `direct`, every head that the arm does not edit keeps its clean
+    output, while MLPs and norms stay live.
+    """
+
+    def __init__(
+        self,
+        sites: Site | Iterable[Site],
+        prompts: References | None,
+        at: At | Iterable[int],
+        along: Tensor | ArrayLike | None,
+        direct: bool,
+    ) -> None:
+        self.site_set, self.references, self.direct = site_set(sites), prompts, bool(direct)
+        self.at: At | tuple[int, ...] = _positions(at)
+        self.along = None if along is None else _unit(along)
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return self.site_set.sites
+
+    def __repr__(self) -> str:
+        count = len(self.references.prompts) if self.references else 0
+        target = f"to the mean of {count} prompts" if count else "to zero"
+        parts = [
+            self.site_set.name + ("" if isinstance(self, Patch) else f" {target}"),
+            self.at if isinstance(self.at, str) else f"at {list(self.at)}",
+            *(["along one direction"] if self.along is not None else []),
+            *(["direct"] if self.direct else []),
+        ]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class Patch(SiteEdit):
+    """Gives sites the values that they have on a source prompt: one for each prompt, or for all."""
+
+    def __init__(
+        self,
+        sites: Site | Iterable[Site],
+        source: Sequence[Text | Tokens],
+        at: At | Iterable[int] = "last_prompt_token",
+        along: Tensor | ArrayLike | None = None,
+        direct: bool = False,
+    ) -> None:
+        super().__init__(sites, references(source, "source"), at, along, direct)
+
+
+class Ablate(SiteEdit):
+    """Sets sites to zero, or to their mean over reference prompts at the same position."""
+
+    def __init__(
+        self,
+        sites: Site | Iterable[Site],
+        mean_of: Sequence[Text | Tokens] | None = None,
+        at: At | Iterable[int] = "all_positions",
+        along: Tensor | ArrayLike | None = None,
+        direct: bool = False,
+    ) -> None:
+        prompts = None if mean_of is None else references(mean_of, "mean_of")
+        super().__init__(sites, prompts, at, along, direct)
+
+
+AnyEdit: TypeAlias = Edit | SetFeatures | SiteEdit
 Arm: TypeAlias = AnyEdit | Sequence[AnyEdit] | None
 
 
@@ -112,13 +180,12 @@ def is_frozen(edits: Sequence[AnyEdit]) -> bool:
     return any(isinstance(edit, SetFeatures) and edit.frozen for edit in edits)
 
 
+def is_direct(edits: Sequence[AnyEdit]) -> bool:
+    return any(isinstance(edit, SiteEdit) and edit.direct for edit in edits)
+
+
 def name_of(arm: Arm) -> str:
-    return name_of_edits(
-        name_of_edit(type(e).__name__, e.feature.name, e.feature.layer, e.value, e.at)
-        if isinstance(e, Edit)
-        else f"SetFeatures({len(e.features)} features)"
-        for e in edits_of(arm)
-    )
+    return name_of_edits(map(_name, edits_of(arm)))
 
 
 def name_of_edit(kind: str, feature: str, layer: int, value: float, at: At) -> str:
@@ -131,9 +198,52 @@ def name_of_edits(names: Iterable[str]) -> str:
 
 def describe(arm: Arm) -> list[tuple[object, ...]]:
     """An arm's content, for keys: equal for arms that do the same thing."""
-    return [
-        (type(e).__name__, e.feature.sha256, float(e.value), e.at)
-        if isinstance(e, Edit)
-        else (e.transcoders.sha256, hashlib.sha256(e.features.to_bytes()).hexdigest(), e.frozen)
-        for e in edits_of(arm)
-    ]
+    return list(map(_content, edits_of(arm)))
+
+
+def _name(edit: AnyEdit) -> str:
+    if isinstance(edit, Edit):
+        kind, feature = type(edit).__name__, edit.feature
+        return name_of_edit(kind, feature.name, feature.layer, edit.value, edit.at)
+    if isinstance(edit, SetFeatures):
+        return f"SetFeatures({len(edit.features)} features)"
+    return repr(edit)
+
+
+def _content(edit: AnyEdit) -> tuple[object, ...]:
+    if isinstance(edit, Edit):
+        return type(edit).__name__, edit.feature.sha256, float(edit.value), edit.at
+    if isinstance(edit, SetFeatures):
+        features = hashlib.sha256(edit.features.to_bytes()).hexdigest()
+        return edit.transcoders.sha256, features, edit.frozen
+    prompts = edit.references.sha256 if edit.references else None
+    along = None if edit.along is None else hashlib.sha256(edit.along.tobytes()).hexdigest()
+    return type(edit).__name__, edit.site_set.sha256, prompts, edit.at, along, edit.direct
+
+
+def _check_name(at: object) -> None:
+    if at not in NAMED_POSITIONS:
+        raise CausalcheckError(f"Unknown position '{at}'. {suggest(str(at), NAMED_POSITIONS)}")
+
+
+def _positions(at: At | Iterable[int]) -> At | tuple[int, ...]:
+    if isinstance(at, str):
+        _check_name(at)
+        return at
+    indices = list(at) if isinstance(at, Iterable) else []
+    if not indices or not all(isinstance(index, int | Integral) for index in indices):
+        raise CausalcheckError(
+            f"at is {at!r:.60}. Give a list of token indices such as [-1], or one of: "
+            f"{', '.join(NAMED_POSITIONS)}."
+        )
+    return tuple(sorted(set(map(int, indices))))
+
+
+def _unit(along: Any) -> NDArray[np.float32]:
+    try:
+        vector = np.array(along.tolist() if hasattr(along, "tolist") else along, np.float64)
+    except (TypeError, ValueError):
+        vector = np.zeros(0)
+    if vector.ndim != 1 or not 0 < (norm := np.linalg.norm(vector)) < math.inf:
+        raise CausalcheckError("along has no direction. Give one finite vector that is not zero.")
+    return (vector / norm).astype(np.float32)

@@ -64,6 +64,13 @@ class Hardware:
         return on_avx2 and self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
     @property
+    def packs_transposed_weights(self) -> bool:
+        """GPT-2's, which have been measured with AVX512 too: their products take half the time."""
+        on_avx512 = not self.is_gpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        in_fp32 = self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+        return self.packs_weights or (on_avx512 and in_fp32)
+
+    @property
     def tile_rows(self) -> int | None:
         """The one size of every matrix product, where kernels would vary with the size."""
         return 512 if self.is_gpu else None

@@ -1,9 +1,9 @@
 """A language model that runs many arms over the same prompts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -14,14 +14,15 @@ from torch import Tensor
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.transcoder import Transcoders
-from causalcheck.engine.model import verbs
+from causalcheck.engine.model import checks, verbs
+from causalcheck.engine.model.alignment import Alignment, Pairing
 from causalcheck.engine.model.batch import Job
 from causalcheck.engine.model.checkpoint import find_checkpoint
-from causalcheck.engine.model.edits import Arm, Edit, SetFeatures, edits_of, is_frozen
+from causalcheck.engine.model.edits import Arm, SiteEdit, edits_of, is_direct, is_frozen
 from causalcheck.engine.model.hardware import GIB, Hardware
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
-from causalcheck.engine.model.tokenizer import Text, Tokenizer
+from causalcheck.engine.model.tokenizer import Text, Tokenizer, Tokens
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Generation:
     tokens: tuple[int, ...]
     """The new tokens, with the end token if one came."""
     fired: int
-    """The number of positions at which the arm's edits changed the residual stream."""
+    """The number of positions at which the arm's edits changed a value."""
     stop: verbs.Stop
 
 
@@ -115,11 +116,18 @@ class Model:
                 "Frozen attention needs a clean run of the same tokens, and generated ones have "
                 "none. Give SetFeatures frozen=False, or score a continuation."
             )
+        if any(is_direct(edits_of(arm)) for arm in arms):
+            raise CausalcheckError(
+                "A direct effect needs a clean run of the same tokens, and generated ones have "
+                "none. Leave out direct=True, or score a continuation."
+            )
         encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
         waiting = {index: Row(encoded[prompt], arm) for index, (arm, prompt) in enumerate(pairs)}
         while True:
             with self._shrinking():
-                indices, job = list(waiting), self._job(list(waiting.values()), arms)
+                indices = list(waiting)
+                pairing = Pairing([pairs[index][1] for index in indices], len(prompts), chat)
+                job = self._job(list(waiting.values()), arms, pairing)
                 for running, rows in verbs.decode(
                     job, max_new_tokens, repetition_penalty, progress
                 ):
@@ -146,17 +154,69 @@ class Model:
         Edits treat a continuation as they treat generated text. `max_tokens` scores its start only.
         """
         encoded = self.tokenizer.encode_continued(prompts, continuations, chat, max_tokens)
-        rows = [Row(prompt, arm, rest) for arm in range(len(arms)) for prompt, rest in encoded]
-        scores = [scored.log_probabilities for scored in self.score_rows(rows, arms, progress)]
-        return _by_arm(_finite(scores), len(arms))
+        rows, pairing = _crossed(encoded, arms, chat)
+        scored = self._run(lambda job: verbs.score(job, progress), rows, arms, pairing)
+        return _by_arm(_finite([each.log_probabilities for each in scored]), len(arms))
 
     def score_rows(
         self, rows: Sequence[Row], arms: Sequence[Arm], progress: str | None = None
     ) -> list[verbs.Scored]:
         """As `score`, for rows of tokens that each have their own arm."""
-        while True:
-            with self._shrinking():
-                return verbs.score(self._job(rows, arms), progress)
+        return self._run(lambda job: verbs.score(job, progress), rows, arms)
+
+    def logit_difference(
+        self,
+        prompts: Sequence[Text],
+        right: Sequence[str],
+        wrong: Sequence[str],
+        arms: Sequence[Arm] = (None,),
+        *,
+        chat: bool = False,
+        progress: str | None = None,
+    ) -> list[list[float]]:
+        """log P(right) - log P(wrong), as `out[arm][prompt]`, of answers as in `score`."""
+        encoded = self.tokenizer.encode_answers(prompts, right, wrong, chat)
+        rows, pairing = _crossed([each[:2] for each in encoded], arms, chat)
+        others = [encoded[number][2] for number in pairing.numbers]
+        return _values(self._differences(rows, others, arms, pairing, progress), len(arms))
+
+    def difference_rows(
+        self,
+        rows: Sequence[Row],
+        wrong: Sequence[Tokens],
+        arms: Sequence[Arm],
+        progress: str | None = None,
+    ) -> list[tuple[float, int]]:
+        """For rows that continue with the right answer: the logit difference, and `fired`."""
+        return self._differences(rows, wrong, arms, _one_each(rows), progress)
+
+    def kl_divergence(
+        self,
+        prompts: Sequence[Text],
+        arms: Sequence[Arm],
+        continuations: Sequence[str] | None = None,
+        *,
+        chat: bool = False,
+        progress: str | None = None,
+    ) -> list[list[float]]:
+        """KL(unedited || edited) in nats, as `out[arm][prompt]`.
+
+        It is that of the next token, or the mean over the tokens of a continuation.
+        """
+        encoded: list[tuple[Tokens, Tokens]] = (
+            [(tokens, ()) for tokens in self.tokenizer.encode(prompts, chat)]
+            if continuations is None
+            else self.tokenizer.encode_continued(prompts, continuations, chat, None)
+        )
+        rows, pairing = _crossed(encoded, arms, chat)
+        found = self._run(lambda job: verbs.divergences(job, progress), rows, arms, pairing)
+        return _values(found, len(arms))
+
+    def divergence_rows(
+        self, rows: Sequence[Row], arms: Sequence[Arm], progress: str | None = None
+    ) -> list[tuple[float, int]]:
+        """For rows of tokens that each have their own arm: the KL divergence, and `fired`."""
+        return self._run(lambda job: verbs.divergences(job, progress), rows, arms)
 
     @torch.inference_mode()
     def next_token(self, states: Tensor) -> Tensor:
@@ -177,13 +237,14 @@ class Model:
         positions: Literal["all"] | Sequence[int] = (-1,),
         arm: Arm = None,
         *,
+        site: ReadPoint = "output",
         chat: bool = False,
         progress: str | None = None,
     ) -> dict[int, list[Tensor]]:
         """The fp32 output of each layer, as `out[layer][prompt]` of [positions, width].
 
         Positions index a prompt's tokens as they would a list. The last layer's output is read
-        before the final norm.
+        before the final norm. `site` names another point in the layer, such as an SAE's.
         """
         encoded = self.tokenizer.encode(prompts, chat)
         chosen = [range(len(tokens)) if positions == "all" else positions for tokens in encoded]
@@ -193,7 +254,8 @@ class Model:
                     f"Position {outside[0]} lies outside a prompt of {len(tokens)} tokens. "
                     "Choose positions that every prompt has."
                 )
-        return self.read([Row(tokens, 0) for tokens in encoded], chosen, layers, [arm], progress)
+        rows, pairing = _crossed([(tokens, ()) for tokens in encoded], [arm], chat)
+        return self._read(rows, chosen, layers, [arm], progress, [site], pairing)
 
     def read(
         self,
@@ -205,17 +267,63 @@ class Model:
         sites: Sequence[ReadPoint] = ("output",),
     ) -> dict[int, list[Tensor]]:
         """As `activations`, for rows of tokens that each have their own arm and positions."""
-        for layer in layers:
-            self._check_layer(layer, "The activations")
-        while True:
-            with self._shrinking():
-                job = self._job(rows, arms)
-                read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
-                return {layer: _finite(read.pop(layer)) for layer in list(read)}
+        return self._read(rows, positions, layers, arms, progress, sites, _one_each(rows))
 
     def check_fit(self, transcoders: Transcoders) -> None:
-        for layer, transcoder in transcoders.items():
-            self._check_feature(layer, transcoder.width, "A transcoder")
+        checks.check_transcoders(self.network, transcoders)
+
+    def _read(
+        self,
+        rows: Sequence[Row],
+        positions: Sequence[Sequence[int]],
+        layers: Sequence[int],
+        arms: Sequence[Arm],
+        progress: str | None,
+        sites: Sequence[ReadPoint],
+        pairing: Pairing,
+    ) -> dict[int, list[Tensor]]:
+        checks.check_reading(self.network, layers, sites)
+
+        def residuals(job: Job) -> dict[int, list[Tensor]]:
+            read = verbs.residuals(job, layers, positions, sites, progress) if layers else {}
+            return {layer: _finite(read.pop(layer)) for layer in list(read)}
+
+        return self._run(residuals, rows, arms, pairing)
+
+    def _differences(
+        self,
+        rows: Sequence[Row],
+        wrong: Sequence[Tokens],
+        arms: Sequence[Arm],
+        pairing: Pairing,
+        progress: str | None,
+    ) -> list[tuple[float, int]]:
+        checks.check_answers(self.network, rows, wrong)
+        rivals = {
+            index: other[0]
+            for index, (row, other) in enumerate(zip(rows, wrong, strict=True))
+            if len(row.continuation) == len(other) == 1
+        }
+        # Longer answers need a second row, which shares the prompt and its edits with the first.
+        longer = [index for index in range(len(rows)) if index not in rivals]
+        both = [*rows, *(replace(rows[i], continuation=tuple(wrong[i])) for i in longer)]
+        numbers = [*pairing.numbers, *(pairing.numbers[index] for index in longer)]
+        pairing = replace(pairing, numbers=numbers)
+        found = self._run(lambda job: verbs.totals(job, rivals, progress), both, arms, pairing)
+        for index, (total, _) in zip(longer, found[len(rows) :], strict=True):
+            found[index] = found[index][0] - total, found[index][1]
+        return found[: len(rows)]
+
+    def _run(
+        self,
+        verb: Callable[[Job], T],
+        rows: Sequence[Row],
+        arms: Sequence[Arm],
+        pairing: Pairing | None = None,
+    ) -> T:
+        while True:
+            with self._shrinking():
+                return verb(self._job(rows, arms, pairing))
 
     @contextmanager
     def _shrinking(self) -> Iterator[None]:
@@ -230,43 +338,35 @@ class Model:
                 ) from None
             self.cache_bytes //= 2
 
-    def _job(self, rows: Sequence[Row], arms: Sequence[Arm]) -> Job:
-        edits = [edits_of(arm) for arm in arms]
-        for feature in (e.feature for arm in edits for e in arm if isinstance(e, Edit)):
-            self._check_feature(feature.layer, len(feature.read), f"'{feature.name}'")
-        sets = [[edit for edit in arm if isinstance(edit, SetFeatures)] for arm in edits]
-        if any(len(arm) > 1 for arm in sets):
-            raise CausalcheckError("An arm has two SetFeatures. List their features in one.")
-        for transcoders in {id(e.transcoders): e.transcoders for arm in sets for e in arm}.values():
-            self.check_fit(transcoders)
-        reach = [arm[0].features.position.max(initial=0) if arm else 0 for arm in sets]
-        for row in rows:
-            if reach[row.arm] >= len(row.prompt):
-                raise CausalcheckError(
-                    f"A feature is set at position {reach[row.arm]} of a prompt of "
-                    f"{len(row.prompt)} tokens. Leave out the features that lie past its end."
-                )
-        return Job(self.network, rows, edits, self.tokenizer.bos, self.cache_bytes)
-
-    def _check_feature(self, layer: int, width: int, name: str) -> None:
-        self._check_layer(layer, name)
-        if width != self.network.width:
-            raise CausalcheckError(
-                f"{name} has width {width}, but the model's width is {self.network.width}. "
-                "Use a feature made for this model."
-            )
-
-    def _check_layer(self, layer: int, user: str) -> None:
-        depth = self.network.depth
-        if not 0 <= layer < depth:
-            raise CausalcheckError(
-                f"{user} would need layer {layer}, but the model has {depth} layers. "
-                f"Choose one from 0 to {depth - 1}."
-            )
+    def _job(self, rows: Sequence[Row], arms: Sequence[Arm], pairing: Pairing | None = None) -> Job:
+        edits, alignment = [edits_of(arm) for arm in arms], None
+        checks.check_job(self.network, rows, edits)
+        if any(isinstance(edit, SiteEdit) for arm in edits for edit in arm):
+            alignment = Alignment(rows, edits, pairing or _one_each(rows), self.tokenizer)
+            checks.check_tokens(self.network, {p for mean in alignment.means.values for p in mean})
+        return Job(self.network, rows, edits, self.tokenizer.bos, self.cache_bytes, alignment)
 
     def _generation(self, row: verbs.Decoded) -> Generation:
         spoken = row.tokens if row.stop == "length" else row.tokens[:-1]
         return Generation(self.tokenizer.decode(spoken), row.tokens, row.fired, row.stop)
+
+
+def _one_each(rows: Sequence[Row]) -> Pairing:
+    return Pairing(range(len(rows)), len(rows))
+
+
+def _crossed(
+    encoded: Sequence[tuple[Tokens, Tokens]], arms: Sequence[Arm], chat: bool
+) -> tuple[list[Row], Pairing]:
+    """Each prompt and its continuation under each arm, arm by arm."""
+    rows = [Row(prompt, arm, rest) for arm in range(len(arms)) for prompt, rest in encoded]
+    return rows, Pairing([*range(len(encoded))] * len(arms), len(encoded), chat)
+
+
+def _values(results: list[tuple[float, int]], arms: int) -> list[list[float]]:
+    if not all(math.isfinite(value) for value, _ in results):
+        raise CausalcheckError(OVERFLOW)
+    return _by_arm([value for value, _ in results], arms)
 
 
 def _by_arm(results: list[T], arms: int) -> list[list[T]]:

@@ -1,134 +1,154 @@
 """A Transformers model, taken apart so that any run of its layers can be called."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
-from causalcheck.engine.features.feature_set import Indices
-from causalcheck.engine.model.architecture import ARCHITECTURES
+from causalcheck.engine.model.architecture import ARCHITECTURES, Shape
 from causalcheck.engine.model.attention import AttentionPlan, shared_attention
+from causalcheck.engine.model.checkpoint import shape_of
 from causalcheck.engine.model.hardware import Hardware
+from causalcheck.engine.model.layer import Interior, Layer
 from causalcheck.engine.model.products import with_own_products
-from causalcheck.engine.model.transfer import take
+from causalcheck.engine.model.sites import SiteKind
+from causalcheck.engine.model.weights import Adapted, load_model
 from causalcheck.engine.padding import pad_rows
 
 ATTENTION = "causalcheck"
-# The other kinds change with the longest sequence in the batch.
-STATIC_ROPE_TYPES = {"default", "linear", "llama3", "yarn"}
-
-
-@dataclass(frozen=True)
-class MlpInput:
-    """The residual stream between a layer's attention and its MLP."""
-
-    residual: Tensor
-    norm: Any
-    epsilon: float
-
-    def at(self, site: ReadPoint, places: Indices) -> Tensor:
-        """The tokens at `places`, as a transcoder of that site reads them, in fp32."""
-        residual = take(self.residual, places)
-        if site == "mlp_input":
-            residual = self.norm(residual)
-        residual = residual.float()
-        if site == "mlp_normalized":
-            return residual * (residual.square().mean(-1, keepdim=True) + self.epsilon).rsqrt()
-        return residual
+# The other kinds change with the longest sequence in the batch. So does longrope, but only past
+# its original context, to which the engine keeps.
+STATIC_ROPE_TYPES = {"default", "linear", "llama3", "longrope", "yarn"}
 
 
 class Network:
     def __init__(self, folder: Path, hardware: Hardware) -> None:
-        model = _load(folder, hardware.dtype)
+        from transformers import AttentionInterface
+
+        AttentionInterface.register(ATTENTION, shared_attention)
+        model = load_model(folder, hardware.dtype)
         self.hardware = hardware
         self._decoder = model.get_decoder().to(hardware.device)
         self._decoder.set_attn_implementation(ATTENTION)
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
 
-        config, self._parts = self._decoder.config, ARCHITECTURES[model.config.model_type]
-        self._layers, self._rotary = map(self._part, (self._parts.layers, self._parts.positions))
-        _check_supported(config, self._rotary.rope_type)
+        config, self.parts = self._decoder.config, ARCHITECTURES[model.config.model_type]
+        self._rotary = None if self.parts.learned_positions else self._decoder.rotary_emb
+        _check_supported(config, self._rotary.rope_type if self._rotary else "default")
         ends = model.generation_config.eos_token_id
         self.end_tokens: list[int] = [ends] if isinstance(ends, int) else list(ends or [])
+        self.shape: Shape = shape_of(folder)
         self.depth: int = config.num_hidden_layers
         self.width: int = config.hidden_size
         self.context: int = config.max_position_embeddings
-        head_width = getattr(self._layers[0], self._parts.attention).head_dim
-        self.slot_shape = 2, config.num_key_value_heads, head_width
+        if self._rotary and self._rotary.rope_type == "longrope":
+            self.context = config.rope_parameters["original_max_position_embeddings"]
+        self.vocabulary: int = config.vocab_size
+        layers = self._part(self.parts.layers)
+        attention = getattr(layers[0], self.parts.attention)
+        self.head_width: int = getattr(attention, "head_dim", None) or attention.head_size
+        self.widths: dict[SiteKind, int] = {
+            "residual": self.width,
+            "attention": self.width,
+            "mlp": self.width,
+            "head": self.shape.heads * self.head_width,
+            "neuron": self.shape.neurons,
+        }
+        """Of all sites of a kind in one layer, side by side."""
+        key_heads = getattr(config, "num_key_value_heads", self.shape.heads)
+        self.slot_shape = 2, key_heads, self.head_width
         self.slot_bytes = torch.Size(self.slot_shape).numel() * hardware.dtype.itemsize
         self.weight_bytes: int = sum(weight.nbytes for weight in self._decoder.parameters())
         with_own_products(self._decoder, hardware)
-        self._head = with_own_products(model.get_output_embeddings().to(hardware.device), hardware)
+        self.layers = [Layer(layer, self.parts) for layer in layers]
+        head = model.get_output_embeddings().to(hardware.device)
+        self._head: Any = with_own_products(head, hardware)
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        embedded: Tensor = self._part(self._parts.embedding)(tokens)
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        embedded: Tensor = self._part(self.parts.embedding)(tokens)
+        if self.parts.learned_positions:
+            embedded = embedded + self._part(self.parts.learned_positions)(positions)
         return embedded
 
     def run(
+        self,
+        layers: range,
+        hidden: Tensor,
+        positions: Tensor,
+        plan: AttentionPlan,
+        kept: Collection[ReadPoint],
+    ) -> tuple[Tensor, Interior]:
+        """Passes packed tokens, [tokens, width], through `layers`; also reads inside the last."""
+        entering, context = self._up_to_last(layers, hidden, positions, plan)
+        output, interior = self.layers[layers[-1]].run(entering, {}, kept, **context)
+        return output[0, : len(hidden)], interior
+
+    def run_to_heads(
         self, layers: range, hidden: Tensor, positions: Tensor, plan: AttentionPlan
-    ) -> tuple[Tensor, MlpInput]:
-        """Passes packed tokens, [tokens, width], through `layers`; keeps the last MLP's input."""
-        count = len(hidden)
-        hidden, positions = pad_rows(hidden)[None], pad_rows(positions[:, None]).T
-        # Gemma 3 has a rotary table for each type of layer.
-        by_type = isinstance(self._rotary.rope_type, dict)
-        types = {i: (self._decoder.config.layer_types[i],) if by_type else () for i in layers}
-        angles = {kind: self._rotary(hidden, positions, *kind) for kind in set(types.values())}
-        norm, seen = getattr(self._layers[layers[-1]], self._parts.mlp_norm), []
-        with norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0])):
-            for index in layers:
-                layer = self._layers[index]
-                hidden = layer(hidden, position_embeddings=angles[types[index]], plan=plan)
-        return hidden[0, :count], MlpInput(seen[0], norm, self._decoder.config.rms_norm_eps)
+    ) -> tuple[Tensor, Tensor]:
+        """As `run`, but gives the last layer's input and heads, for that layer's `finish`."""
+        entering, context = self._up_to_last(layers, hidden, positions, plan)
+        heads = self.layers[layers[-1]].heads(entering, **context)
+        return entering[0, : len(hidden)], heads[0, : len(hidden)]
 
     def logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The fp32 logits of the last layer's output, and for each token whether all are finite."""
-        logits = self._head(self._part(self._parts.final_norm)(pad_rows(hidden)))[: len(hidden)]
+        return self._capped(self._head(self._normed(hidden))[: len(hidden)])
+
+    def chosen_logits(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """As `logits`, for each state's own few `tokens` alone: [states, few]."""
+        if isinstance(self._head, Adapted):
+            logits, finite = self.logits(hidden)
+            return logits.gather(1, tokens), finite
+        normed = self._normed(hidden)[: len(hidden), None].float()
+        # A sum, not a matrix product, so that a logit never depends on its batch.
+        return self._capped((normed * self._head.weight[tokens].float()).sum(-1))
+
+    def _normed(self, hidden: Tensor) -> Tensor:
+        normed: Tensor = self._part(self.parts.final_norm)(pad_rows(hidden))
+        return normed
+
+    def _capped(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         finite = logits.sum(-1, dtype=torch.float32).isfinite()  # before the cap hides infinities
         if self._logit_cap is not None:
             logits = logits.div_(self._logit_cap).tanh_() * self._logit_cap
         return logits.float(), finite
 
+    def _up_to_last(
+        self, layers: range, hidden: Tensor, positions: Tensor, plan: AttentionPlan
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """The last layer's padded input, and what else it is called with."""
+        hidden, positions = pad_rows(hidden)[None], pad_rows(positions[:, None]).T
+        contexts: dict[int, dict[str, Any]] = {index: {"plan": plan} for index in layers}
+        if self._rotary:
+            # Gemma 3 has a rotary table for each type of layer.
+            by_type = isinstance(self._rotary.rope_type, dict)
+            types = {i: (self._decoder.config.layer_types[i],) if by_type else () for i in layers}
+            angles = {kind: self._rotary(hidden, positions, *kind) for kind in set(types.values())}
+            for index, context in contexts.items():
+                context["position_embeddings"] = angles[types[index]]
+        for index in layers[:-1]:
+            hidden = self.layers[index](hidden, **contexts[index])
+        return hidden, contexts[layers[-1]]
+
     def _part(self, name: str) -> Any:
         return getattr(self._decoder, name)
 
 
-def _load(folder: Path, dtype: torch.dtype) -> Any:
-    from transformers import AttentionInterface, AutoModelForCausalLM
-
-    AttentionInterface.register(ATTENTION, shared_attention)
-    try:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=dtype,
-            use_safetensors=True,
-            use_kernels=False,  # kernels fetched from the hub would change results under one key
-            output_loading_info=True,
-        )
-    except Exception as error:  # Transformers passes on whatever its readers raise
-        raise CausalcheckError(
-            f"Could not load the weights in {folder}: {first_line(error)}. "
-            "The engine needs a whole model in safetensors files."
-        ) from error
-    model, findings = loaded
-    if missing := sorted(findings["missing_keys"]):
-        raise CausalcheckError(
-            f"The model in {folder} lacks {len(missing)} weights, such as {missing[0]}, which "
-            "would be random. Use a whole causal language model."
-        )
-    return model.eval().requires_grad_(False)
-
-
 def _check_supported(config: Any, rope_type: str | dict[str, str]) -> None:
+    by_type = isinstance(rope_type, dict)
     rope_types = set(rope_type.values()) if isinstance(rope_type, dict) else {rope_type}
-    if dynamic := rope_types - STATIC_ROPE_TYPES:
+    static = STATIC_ROPE_TYPES - {"longrope"} if by_type else STATIC_ROPE_TYPES
+    if dynamic := rope_types - static:
         raise CausalcheckError(
             f"The engine cannot run '{min(dynamic)}' rotary embeddings. "
-            f"Use a model with one of: {', '.join(sorted(STATIC_ROPE_TYPES))}."
+            f"Use a model with one of: {', '.join(sorted(static))}."
         )
-    if getattr(config, "use_bidirectional_attention", False):
+    if getattr(config, "use_bidirectional_attention", False) or not getattr(
+        config, "is_causal", True
+    ):
         raise CausalcheckError("The engine cannot run bidirectional attention. Use a causal model.")

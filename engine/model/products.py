@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from causalcheck.engine.model.hardware import Hardware
+from causalcheck.engine.model.weights import as_linear
 from causalcheck.engine.padding import pad_rows
 
 USUAL_ROWS, ROW_STEP = 96, 8
@@ -20,13 +21,14 @@ POINTWISE = [0, 0], [1, 1], [1, 1], 1
 
 def with_own_products(module: nn.Module, hardware: Hardware) -> nn.Module:
     """Replaces every linear layer in `module`, where the hardware calls for it."""
-    if not isinstance(module, nn.Linear):
+    if (linear := as_linear(module)) is None:
         for name, child in module.named_children():
             setattr(module, name, with_own_products(child, hardware))
         return module
-    if hardware.packs_weights and module.weight.numel() >= FEWEST_WEIGHTS:
-        return PackedLinear(module)
-    return TiledLinear(module, hardware.tile_rows) if hardware.tile_rows else module
+    packs = hardware.packs_weights if linear is module else hardware.packs_transposed_weights
+    if packs and linear.weight.numel() >= FEWEST_WEIGHTS:
+        return PackedLinear(linear)
+    return TiledLinear(linear, hardware.tile_rows) if hardware.tile_rows else linear
 
 
 class TiledLinear(nn.Module):
@@ -35,6 +37,10 @@ class TiledLinear(nn.Module):
     def __init__(self, linear: nn.Linear, rows: int) -> None:
         super().__init__()
         self._linear, self._rows = linear, rows
+
+    @property
+    def weight(self) -> Tensor:
+        return self._linear.weight
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
@@ -55,7 +61,7 @@ class PackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if torch.is_grad_enabled():
-            return functional.linear(inputs, self._weight, self._bias)
+            return functional.linear(inputs, self.weight, self._bias)
         if self._threads != torch.get_num_threads():  # the layout depends on them
             self._blocks = [_packed(_unpacked(block), USUAL_ROWS) for block in self._blocks]
             self._threads = torch.get_num_threads()
@@ -65,7 +71,7 @@ class PackedLinear(nn.Module):
         return outputs.reshape(*inputs.shape[:-1], -1)
 
     @cached_property
-    def _weight(self) -> Tensor:
+    def weight(self) -> Tensor:
         return torch.cat(list(map(_unpacked, self._blocks)))
 
     def _product(self, rows: Tensor, block: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
 """The order in which rows join the batch, and the cache slots that they may come to need."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from causalcheck.engine.model.edits import AnyEdit, is_frozen
+from causalcheck.engine.model.edits import AnyEdit
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,23 @@ class Family:
     first_step_tokens: int = 0
     slots: int = 0
     twins: set[tuple[int, ...]] = field(default_factory=set)
-    """The continuations for which frozen rows need a clean run beside them."""
+    """The continuations for which rows need a clean run beside them."""
 
 
 class Queue:
     def __init__(
-        self, rows: Sequence[Row], arms: Sequence[Sequence[AnyEdit]], new_tokens: int, budget: int
+        self,
+        rows: Mapping[int, Row],
+        arms: Sequence[Sequence[AnyEdit]],
+        twinned: Sequence[bool],
+        new_tokens: int,
+        budget: int,
     ) -> None:
-        """`budget` counts cache slots. A row that needs more than that still runs, alone."""
-        self._families = deque(_families(rows, arms, new_tokens, budget))
+        """`budget` counts cache slots. A row that needs more than that still runs, alone.
+
+        `twinned` says of each arm whether its rows need a clean run beside them.
+        """
+        self._families = deque(_families(rows, arms, twinned, new_tokens, budget))
         slots = [family.slots for family in self._families]
         self.capacity = max([min(budget, sum(slots)), *slots])
         self._waiting_slots = sum(slots)
@@ -57,23 +65,38 @@ class Queue:
         return taken
 
 
+def _edited_tokens(row: Row, edits: Sequence[AnyEdit]) -> int:
+    """The prompt's tokens from the first edited one on, which the row may not share."""
+    length, first = len(row.prompt), len(row.prompt) - 1
+    for edit in edits:
+        if edit.at == "all_positions":
+            return length
+        if not isinstance(edit.at, str):
+            first = min(first, *(index % length for index in edit.at))
+    return length - first
+
+
 def _families(
-    rows: Sequence[Row], arms: Sequence[Sequence[AnyEdit]], new_tokens: int, budget: int
+    rows: Mapping[int, Row],
+    arms: Sequence[Sequence[AnyEdit]],
+    twinned: Sequence[bool],
+    new_tokens: int,
+    budget: int,
 ) -> Iterator[Family]:
-    edits_prompt = [any(edit.at == "all_positions" for edit in arm) for arm in arms]
+    edited = {index: _edited_tokens(row, arms[row.arm]) for index, row in rows.items()}
     # Sorting puts prompts that start alike side by side, and in each the arms that share it first.
-    order = sorted(range(len(rows)), key=lambda i: (rows[i].prompt, edits_prompt[rows[i].arm]))
+    order = sorted(rows, key=lambda i: (rows[i].prompt, edited[i]))
     for prompt, indices in groupby(order, key=lambda i: rows[i].prompt):
         family = Family()
         for index in indices:
             row = rows[index]
-            own = (len(prompt) if edits_prompt[row.arm] else 1) + len(row.continuation)
+            own = edited[index] + len(row.continuation)
             if family.rows and family.slots + own + new_tokens > budget:
                 yield family
                 family = Family()
             if not family.rows:
                 own = len(prompt) + len(row.continuation)
-            if is_frozen(arms[row.arm]) and row.continuation not in family.twins:
+            if twinned[row.arm] and row.continuation not in family.twins:
                 family.twins.add(row.continuation)
                 own += len(prompt) + len(row.continuation)
             family.rows.append(index)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from causalcheck.engine.features.feature_set import SHAPE, Indices
 from causalcheck.engine.features.transcoder import Transcoder, jump_relu
 from causalcheck.engine.model.edits import SetFeatures
-from causalcheck.engine.model.network import MlpInput
+from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
 from causalcheck.engine.model.transfer import upload
 
 
@@ -24,15 +24,20 @@ class Setter:
     index: Indices
     value: NDArray[np.float32]
 
-    def edited_tokens(self, arm: Indices, position: Indices) -> Indices:
-        first, end = self._bounds(arm, position)
-        return np.flatnonzero(end > first)
+    def move(self, step: TokenPlaces, scratch_bytes: int) -> Move:
+        def moved(values: Tensor, tokens: Indices, read: Reader) -> Tensor:
+            inputs = read(self.transcoder.site, tokens)
+            where = step.arm[tokens], step.position[tokens]
+            return values.float() + self._displacement(inputs, *where, scratch_bytes)
 
-    def displacement(
-        self, mlp: MlpInput, place: Indices, arm: Indices, position: Indices, scratch_bytes: int
+        first, end = self._bounds(step.arm, step.position)
+        return Move(np.where(end > first, step.arm, NO_EDIT), moved)
+
+    def _displacement(
+        self, inputs: Tensor, arm: Indices, position: Indices, scratch_bytes: int
     ) -> Tensor:
         """For each token, the sum of (value - current activation) * decoder row over its edits."""
-        transcoder, inputs = self.transcoder, mlp.at(self.transcoder.site, place)
+        transcoder = self.transcoder
         first, end = self._bounds(arm, position)
         offsets = np.concatenate(([0], (end - first).cumsum()))
         token = np.repeat(np.arange(len(first)), end - first)

@@ -8,11 +8,10 @@ the common start of templates, the layers below an edit, and arms whose edit has
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.attention import EMPTY, PROMPT_TILE, AttentionPlan, arrange
-from causalcheck.engine.model.network import MlpInput, Network
+from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.transfer import upload
 from causalcheck.engine.padding import pad_rows
 
@@ -64,23 +63,21 @@ class Stage:
         )
         return computed, place
 
-    def run(
+    def plan(
         self,
-        hidden: Tensor,
         row: Indices,
         position: Indices,
         phase: Indices,
         generated: NDArray[np.bool_],
         clean: Indices | None,
-    ) -> tuple[Tensor, MlpInput]:
-        """Computes the tokens that `share` chose. `clean` is as in `AttentionPlan`."""
-        network, device = self._network, hidden.device
+    ) -> AttentionPlan:
+        """For the tokens that `share` chose. `clean` is as in `AttentionPlan`."""
+        network, device = self._network, self._network.hardware.device
         most_keys = network.hardware.scratch_bytes // network.slot_bytes
         tiles = arrange(row, position, phase, generated, self._slots, most_keys, network.hardware)
-        plan = AttentionPlan(
+        return AttentionPlan(
             self._cache,
             upload(self._slots[row, position].astype(np.int64), device),
             list(tiles),
             None if clean is None else pad_rows(upload(clean, device)[:, None])[:, 0],
         )
-        return network.run(self.layers, hidden, upload(position, device), plan)

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import TemplateError
 
 from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.model.checkpoint import tokenizer_folder
 
 Tokens = tuple[int, ...]
 Text = str | Sequence[Mapping[str, str]]
@@ -24,6 +25,7 @@ class Tokenizer:
     def __init__(self, folder: Path, context: int) -> None:
         from transformers import AutoTokenizer
 
+        folder = tokenizer_folder(folder)
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         except Exception as error:  # Transformers passes on whatever its readers raise
@@ -42,6 +44,12 @@ class Tokenizer:
         for prompt, tokens in zip(prompts, encoded, strict=True):
             self._check_fits(prompt, tokens, new_tokens)
         return encoded
+
+    def tokens_of(self, prompt: Text | Tokens, chat: bool) -> Tokens:
+        """A prompt's tokens. A tuple is taken to be those already."""
+        if isinstance(prompt, tuple) and prompt and isinstance(prompt[0], int):
+            return prompt
+        return self.encode([cast(Text, prompt)], chat)[0]
 
     def encode_continued(
         self, prompts: Sequence[Text], continuations: Sequence[str], chat: bool, most: int | None
@@ -64,6 +72,20 @@ class Tokenizer:
             self._check_fits(prompt, tokens, len(rest))
             pairs.append((tokens, rest))
         return pairs
+
+    def encode_answers(
+        self, prompts: Sequence[Text], right: Sequence[str], wrong: Sequence[str], chat: bool
+    ) -> list[tuple[Tokens, Tokens, Tokens]]:
+        """Each prompt's tokens, and those of its two answers."""
+        if isinstance(right, str) or isinstance(wrong, str):
+            raise CausalcheckError("Give lists of right and wrong answers, one for each prompt.")
+        each = (self.encode_continued(prompts, answers, chat, None) for answers in (right, wrong))
+        encoded = []
+        for (prompt, first), (other, second) in zip(*each, strict=True):
+            # One answer may take the prompt's last space into its token, and the other not.
+            cut = min(len(prompt), len(other))
+            encoded.append((prompt[:cut], prompt[cut:] + first, other[cut:] + second))
+        return encoded
 
     def locate(self, prompt: str, continuation: str, chat: bool) -> tuple[Tokens, list[range]]:
         """The tokens of both, and the characters of each, counted from the prompt's start."""
@@ -112,7 +134,7 @@ class Tokenizer:
 
     def _rendered(self, prompt: Text, chat: bool) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
-        messages = _messages(prompt)
+        messages = messages_of(prompt)
         if (length := sum(len(message["content"]) for message in messages)) > MOST_CHARACTERS:
             raise CausalcheckError(
                 f"The prompt that starts {_start_of(prompt)} has {length:,} characters, and the "
@@ -148,7 +170,7 @@ class Tokenizer:
             )
 
 
-def _messages(prompt: Text) -> list[dict[str, str]]:
+def messages_of(prompt: Text) -> list[dict[str, str]]:
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     listed: list[Any] = list(prompt) if isinstance(prompt, Sequence) else []
@@ -165,7 +187,7 @@ def _messages(prompt: Text) -> list[dict[str, str]]:
 
 
 def _start_of(prompt: Text) -> str:
-    return repr(_messages(prompt)[-1]["content"][:60])
+    return repr(messages_of(prompt)[-1]["content"][:60])
 
 
 @cache

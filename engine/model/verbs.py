@@ -1,6 +1,6 @@
-"""The uses of the shared forward pass, on tokens: decoding, scoring and reading."""
+"""The uses of the shared forward pass, on tokens: decoding, scoring, comparing and reading."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,9 +10,12 @@ from torch import Tensor
 
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
-from causalcheck.engine.model.batch import TWIN, Batch, Job, Output
+from causalcheck.engine.model.batch import Job, Output
+from causalcheck.engine.model.moves import distinct
 from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.passes import Fed, running, single_pass
 from causalcheck.engine.model.transfer import take, upload
+from causalcheck.engine.padding import pad_rows
 from causalcheck.engine.progress import progress_bar
 
 Stop = Literal["end_token", "length", "non_finite"]
@@ -41,10 +44,9 @@ def decode(
 ) -> Iterator[tuple[int, list[Decoded]]]:
     """Greedy decoding. Yields, for each step, how many rows ran and those that finished."""
     network, last = job.network, job.network.depth - 1
-    batch = Batch(job, [last], new_tokens)
     unstarted = {row.prompt for row in job.rows}
     with progress_bar(label, sum(map(len, unstarted)) + len(job.rows) * new_tokens) as bar:
-        while batch.refill():
+        for batch in running(job, {last: ()}, new_tokens):
             rows = batch.rows
             started = unstarted & {job.rows[i].prompt for i in rows["index"][rows["fed"] == 0]}
             unstarted -= started
@@ -79,18 +81,55 @@ def decode(
 @torch.inference_mode()
 def score(job: Job, label: str | None) -> list[Scored]:
     """Each row's continuation, given its prompt."""
-    network, last = job.network, job.network.depth - 1
     results: dict[int, Scored] = {}
-    for indices, spans, outputs, fired in _single_pass(_without_last_token(job), [last], label):
-        rows, output = [job.rows[index] for index in indices], outputs[last]
-        pairs = list(zip(spans, rows, strict=True))
-        predicting = [span[len(row.prompt) - 1 :][: len(row.continuation)] for span, row in pairs]
-        targets = np.array([token for row in rows for token in row.continuation], int)
-        values = _log_probabilities(network, output, np.concatenate(predicting), targets)
-        ends = output.place[[span[len(row.prompt) - 1] for span, row in pairs]]
-        each = values.split(list(map(len, predicting)))
-        scored = map(Scored, each, take(output.states, ends).cpu(), fired)
-        results.update(zip(indices, scored, strict=True))
+    for fed, output, predicting in _predictions(job, label):
+        answers = [job.rows[index].continuation for index in fed.indices]
+        each = _answer_scores(job.network, output, predicting, answers)
+        ends = output.place[[tokens[0] for tokens in predicting]]
+        scored = map(Scored, each, take(output.states, ends).cpu(), fed.fired)
+        results.update(zip(fed.indices, scored, strict=True))
+    return [results[index] for index in range(len(job.rows))]
+
+
+@torch.inference_mode()
+def totals(job: Job, rivals: Mapping[int, int], label: str | None) -> list[tuple[float, int]]:
+    """For each row, its continuation's log-probability, and `fired`.
+
+    For a row of one token with a rival, that less the rival's, which takes only their two logits.
+    """
+    network = job.network
+    results: dict[int, tuple[float, int]] = {}
+    for fed, output, predicting in _predictions(job, label):
+        answers = [() if i in rivals else job.rows[i].continuation for i in fed.indices]
+        scores = _answer_scores(network, output, predicting, answers)
+        values = np.array([float(each.double().sum()) if len(each) else 0.0 for each in scores])
+        paired = np.flatnonzero([index in rivals for index in fed.indices])
+        for chunk in _chunks(network, paired):
+            states = take(output.states, output.place[[predicting[row][0] for row in chunk]])
+            indices = [fed.indices[row] for row in chunk]
+            pairs = np.array([(job.rows[i].continuation[0], rivals[i]) for i in indices])
+            logits, finite = network.chosen_logits(states, upload(pairs, states.device))
+            values[chunk] = (logits[:, 0] - logits[:, 1]).where(finite, torch.nan).cpu().numpy()
+        results.update(zip(fed.indices, zip(values.tolist(), fed.fired, strict=True), strict=True))
+    return [results[index] for index in range(len(job.rows))]
+
+
+@torch.inference_mode()
+def divergences(job: Job, label: str | None) -> list[tuple[float, int]]:
+    """For each row, the mean of KL(unedited || edited) over its predictions, and `fired`."""
+    network = job.network
+    results: dict[int, tuple[float, int]] = {}
+    for fed, output, predicting in _predictions(replace(job, with_clean=True), label):
+        twins = [span[-len(own) :] for span, own in zip(fed.clean_spans, predicting, strict=True)]
+        clean, edited = (output.place[np.concatenate(tokens)] for tokens in (twins, predicting))
+        first, which = distinct(clean, edited)
+        values = np.zeros(len(first))
+        for chunk in _chunks(network, np.arange(len(first))):
+            places = clean[first[chunk]], edited[first[chunk]]
+            values[chunk] = _divergence(network, output.states, *places).cpu().numpy()
+        by_row = np.split(values[which], np.cumsum(list(map(len, predicting)))[:-1])
+        means = [float(each.mean()) for each in by_row]
+        results.update(zip(fed.indices, zip(means, fed.fired, strict=True), strict=True))
     return [results[index] for index in range(len(job.rows))]
 
 
@@ -98,7 +137,8 @@ def score(job: Job, label: str | None) -> list[Scored]:
 def gradients(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
     """For a job of one row: its continuation's log-probability, by each layer's output."""
     [row], last = job.rows, job.network.depth - 1
-    [(_, [span], outputs, _)] = _single_pass(_without_last_token(job), {*layers, last}, None)
+    [fed] = single_pass(_without_last_token(job), dict.fromkeys([*layers, last], ()), None)
+    [span], outputs = fed.spans, fed.outputs
     predicting, targets = span[len(row.prompt) - 1 :], np.array(row.continuation)
     total = _log_probabilities(job.network, outputs[last], predicting, targets).sum()
     found = torch.autograd.grad(total, [outputs[layer].states for layer in layers])
@@ -118,9 +158,10 @@ def residuals(
 ) -> dict[int, list[Tensor]]:
     """For each layer and row, the fp32 states at that row's `positions`, the sites side by side."""
     results: dict[tuple[int, int], Tensor] = {}
-    for indices, spans, outputs, _ in _single_pass(job, layers, label):
-        wanted = [span[list(positions[i])] for i, span in zip(indices, spans, strict=True)]
-        for layer, output in outputs.items():
+    for fed in single_pass(job, dict.fromkeys(layers, sites), label):
+        indices = fed.indices
+        wanted = [span[list(positions[i])] for i, span in zip(indices, fed.spans, strict=True)]
+        for layer, output in fed.outputs.items():
             states = torch.cat([output.at(site, np.concatenate(wanted)) for site in sites], -1)
             by_row = states.cpu().split(list(map(len, wanted)))
             results.update(zip(((layer, index) for index in indices), by_row, strict=True))
@@ -132,13 +173,44 @@ def _without_last_token(job: Job) -> Job:
     return replace(job, rows=[replace(row, continuation=row.continuation[:-1]) for row in job.rows])
 
 
+def _predictions(job: Job, label: str | None) -> Iterator[tuple[Fed, Output, list[Indices]]]:
+    """Each step, its last output, and each row's tokens that predict its continuation.
+
+    Where a row has none, that is the last prompt token.
+    """
+    last = job.network.depth - 1
+    for fed in single_pass(_without_last_token(job), {last: ()}, label, predicting=True):
+        starts = [len(job.rows[index].prompt) - 1 for index in fed.indices]
+        yield fed, fed.outputs[last], [s[at:] for s, at in zip(fed.spans, starts, strict=True)]
+
+
+def _answer_scores(
+    network: Network, output: Output, predicting: list[Indices], answers: list[tuple[int, ...]]
+) -> Sequence[Tensor]:
+    tokens = [each[: len(answer)] for each, answer in zip(predicting, answers, strict=True)]
+    targets = np.array([token for answer in answers for token in answer], int)
+    values = _log_probabilities(network, output, np.concatenate(tokens), targets)
+    return list(values.split(list(map(len, answers))))
+
+
+def _divergence(network: Network, states: Tensor, clean: Indices, edited: Indices) -> Tensor:
+    """KL(clean || edited) for each pair of places; NaN on overflow."""
+    places, which = np.unique([clean, edited], return_inverse=True)
+    logits, finite = network.logits(take(states, places))
+    logs = logits.log_softmax(-1).where(finite[:, None], torch.nan)
+    before, after = (take(logs, each) for each in which.reshape(2, -1))
+    # Several threads would share the sum of a lone row, and round it in another way.
+    terms = pad_rows((before - after).mul_(before.exp_()))
+    return terms.sum(-1)[: len(clean)].clamp(min=0)
+
+
 def _log_probabilities(
     network: Network, output: Output, tokens: Indices, targets: Indices
 ) -> Tensor:
     """Of each target, as the token beside it predicts it; NaN on overflow."""
-    distinct, which = np.unique(output.place[tokens], return_inverse=True)
+    places, which = np.unique(output.place[tokens], return_inverse=True)
     values = torch.empty(len(targets))
-    for chunk, logits, finite in _logits(network, output.states, distinct) if len(tokens) else ():
+    for chunk, logits, finite in _logits(network, output.states, places):
         here = np.flatnonzero(np.isin(which, chunk))
         normalizer = logits.logsumexp(-1).where(finite, torch.nan)
         token = torch.as_tensor(which[here] - chunk[0])
@@ -146,28 +218,13 @@ def _log_probabilities(
     return values
 
 
-def _single_pass(
-    job: Job, layers: Collection[int], label: str | None
-) -> Iterator[tuple[list[int], list[Indices], dict[int, Output], list[int]]]:
-    """Feeds each row once. Yields a step's rows, their tokens' places, the outputs and `fired`."""
-    batch = Batch(job, layers)
-    with progress_bar(label, len(job.rows)) as bar:
-        while batch.refill():
-            ends = batch.rows["length"].cumsum()
-            indices = [index for index in batch.rows["index"].tolist() if index != TWIN]
-            spans = np.split(np.arange(ends[-1]), ends[:-1])[: len(indices)]
-            yield indices, spans, batch.step(), batch.rows["fired"].tolist()
-            bar.update(len(indices))
-            batch.retire(np.ones(len(ends), bool))
-
-
 def _greedy(
     network: Network, states: Tensor, place: Indices, history: Indices, penalty: float
 ) -> Indices:
     """Each row's next token. Rows that share a state also share their history."""
-    distinct, first, which = np.unique(place, return_index=True, return_inverse=True)
+    places, first, which = np.unique(place, return_index=True, return_inverse=True)
     tokens = []
-    for chunk, logits, finite in _logits(network, states, distinct):
+    for chunk, logits, finite in _logits(network, states, places):
         if penalty != 1:
             seen = upload(history[first[chunk]], logits.device)
             values = logits.gather(1, seen)
@@ -179,7 +236,10 @@ def _greedy(
 def _logits(
     network: Network, states: Tensor, places: Indices
 ) -> Iterator[tuple[Indices, Tensor, Tensor]]:
-    """Logits in chunks of equal size, since a vocabulary's worth for every row may not fit."""
-    chunks = -(-len(places) // network.hardware.logit_rows)
-    for chunk in np.array_split(np.arange(len(places)), chunks):
+    for chunk in _chunks(network, np.arange(len(places))):
         yield chunk, *network.logits(take(states, places[chunk]))
+
+
+def _chunks(network: Network, rows: Indices) -> list[Indices]:
+    """Of equal size, since a vocabulary's worth of logits for every row may not fit."""
+    return np.array_split(rows, -(-len(rows) // network.hardware.logit_rows)) if len(rows) else []
