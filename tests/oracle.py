@@ -27,6 +27,9 @@ class Change:
     along: object = None
     direct: bool = False
 
+    def prompts(self, number):
+        return [self.source[number % len(self.source)]] if self.source else self.mean_of or []
+
     @property
     def edit(self):
         if self.source:
@@ -133,8 +136,10 @@ class Oracle:
 class SiteOracle(Oracle):
     """Arms are lists of `Change` and of feature edits. `number` is the prompt's, for its source."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, dtype=torch.float32):
+        super().__init__(folder, dtype)
+        if dtype == torch.float64:  # eager attention would round its scores to fp32
+            self.model.set_attn_implementation("sdpa")
         self._clean = {}
 
     @torch.no_grad()
@@ -143,20 +148,25 @@ class SiteOracle(Oracle):
         ids = self.ids(prompt)
         whole = [*ids, *rest]
         direct = any(getattr(each, "direct", False) for each in arm)
+        changes = [each for each in arm if isinstance(each, Change)]
+        # Clean runs come first, since they must not meet this run's hooks.
+        clean = self.clean(whole) if direct else None
+        runs = [[self.clean(self.ids(text)) for text in each.prompts(number)] for each in changes]
 
         def hook(layer, kind, values):
             if direct and kind == "head":
-                values = self.clean(whole)[layer, kind]
+                values = clean[layer, kind]
             values = values.clone()
-            for change in (each for each in arm if isinstance(each, Change)):
+            for change, others in zip(changes, runs, strict=True):
                 for site in change.sites:
                     if (site.layer, site.kind) == (layer, kind):
-                        self._change(values, change, site, ids, number)
+                        self._change(values, change, site, ids, others)
             here = [
                 edit
                 for edit in arm
                 if not isinstance(edit, Change)
-                and (edit.feature.layer, getattr(edit.feature, "point", "residual")) == (layer, kind)
+                and (edit.feature.layer, getattr(edit.feature, "point", "residual"))
+                == (layer, kind)
             ]
             return self._hook(here, ids, False)(None, None, values[None])[0] if here else values
 
@@ -165,7 +175,9 @@ class SiteOracle(Oracle):
     def difference(self, prompt, right, wrong, arm, number=0):
         def total(answer):
             rest = self.ids(prompt + answer)[len(self.ids(prompt)) :]
-            return self.log_probabilities(prompt, rest[:-1], arm, number)[range(len(rest)), rest].sum()
+            return self.log_probabilities(prompt, rest[:-1], arm, number)[
+                range(len(rest)), rest
+            ].sum()
 
         return float(total(right) - total(wrong))
 
@@ -180,20 +192,19 @@ class SiteOracle(Oracle):
         """By layer and kind of site, [tokens, width]."""
         if tuple(ids) not in self._clean:
             seen = {}
-            self._forward(ids, lambda layer, kind, values: seen.setdefault((layer, kind), values), 1)
+            self._forward(
+                ids, lambda layer, kind, values: seen.setdefault((layer, kind), values), 1
+            )
             self._clean[tuple(ids)] = seen
         return self._clean[tuple(ids)]
 
-    def _change(self, values, change, site, ids, number):
+    def _change(self, values, change, site, ids, runs):
         width = values.shape[1]
         if site.index is not None:
             heads = self.model.config.get_text_config().num_attention_heads
             width = width // heads if site.kind == "head" else 1
         columns = slice((site.index or 0) * width, ((site.index or 0) + 1) * width)
-        prompts = [change.source[number % len(change.source)]] if change.source else change.mean_of
-        others = [
-            self.clean(self.ids(each))[site.layer, site.kind][:, columns] for each in prompts or ()
-        ]
+        others = [run[site.layer, site.kind][:, columns] for run in runs]
         length = len(ids)
         if change.at == "all_positions":
             end = length if change.source else len(values)
@@ -219,7 +230,7 @@ class SiteOracle(Oracle):
             values[position, columns] = target
 
     def _forward(self, ids, hook, last):
-        """The logits at the `last` positions. `hook` maps a layer, a kind and values to new values."""
+        """The logits at the `last` positions. `hook` maps a layer, kind and values to new ones."""
 
         def before(layer, kind):
             return lambda _, inputs: hook(layer, kind, inputs[0][0])[None]
@@ -243,7 +254,10 @@ class SiteOracle(Oracle):
                     "neuron": child(mlp, "down_proj", "c_proj", "dense_4h_to_h"),
                 }
                 if hasattr(layer, "post_feedforward_layernorm"):
-                    attention, mlp = layer.post_attention_layernorm, layer.post_feedforward_layernorm
+                    attention, mlp = (
+                        layer.post_attention_layernorm,
+                        layer.post_feedforward_layernorm,
+                    )
                 for kind, module in inputs.items():
                     stack.enter_context(module.register_forward_pre_hook(before(index, kind)))
                 for kind, module in {"attention": attention, "mlp": mlp, "residual": layer}.items():

@@ -21,7 +21,9 @@ def each_site_and_edit(model, sources, references):
     heads = [Site("head", low, 1), Site("head", low, 3), Site("head", last, 2)]
     neurons = [Site("neuron", low, index) for index in range(0, network.shape.neurons, 3)]
     residual, attention, mlp = ([Site(kind, low)] for kind in ("residual", "attention", "mlp"))
-    vector, of_head = (torch.randn(n, generator=random) for n in (network.width, network.head_width))
+    vector, of_head = (
+        torch.randn(n, generator=random) for n in (network.width, network.head_width)
+    )
     return [
         [],
         [Change(residual, [-2], sources)],
@@ -32,7 +34,8 @@ def each_site_and_edit(model, sources, references):
         [Change(mlp, [2, -1], sources)],
         [Change(mlp, "all_positions", mean_of=references)],
         [Change(heads, "all_positions", sources)],
-        [Change(heads, "every_step", mean_of=references, along=of_head)],
+        [Change(heads, "every_step", mean_of=references)],
+        [Change([Site("head", low, i) for i in range(4)], "all_positions", along=of_head)],
         [Change(neurons, "all_positions", sources)],
         [Change(neurons, [-1])],
         [Change(heads, [-1], sources, direct=True)],

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 from causalcheck.engine import Add, CausalcheckError, Direction, Model, Sae, Scale, Set
 from causalcheck.engine.model.checkpoint import find_checkpoint
@@ -15,7 +16,6 @@ from causalcheck.engine.model.sites import Site
 
 import tiny
 from oracle import Change, SiteOracle, edits
-from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +30,17 @@ def test_each_site_and_edit_on_a_small_model(site_pair_of, family):
     assert_parity(model, oracle, PROMPTS, ["a", " yes"], ["b", " no"], arms)
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])
-def test_each_site_and_edit_on_real_weights(name):
+@pytest.mark.parametrize(
+    ("name", "oracles_dtype"),
+    [
+        ("openai-community/gpt2", torch.float32),
+        # In fp32, Transformers' own eager and fused attention differ by more than 1e-3 on Pythia.
+        ("EleutherAI/pythia-70m", torch.float64),
+    ],
+)
+def test_each_site_and_edit_on_real_weights(name, oracles_dtype):
     folder = find_checkpoint(name)
-    model, oracle = Model.load(folder, "float32"), SiteOracle(folder)
+    model, oracle = Model.load(folder, "float32"), SiteOracle(folder, oracles_dtype)
     prompts, sources = ["Mary met John, and John thanked"], ["Anna met Paul, and Tom thanked"]
     arms = each_site_and_edit(model, sources, ["Kate saw Bob, and Tim called", *sources])
     assert_parity(model, oracle, prompts, [" Mary"], [" John"], arms, new_tokens=2)
@@ -93,7 +100,9 @@ def test_an_sae_that_wants_an_axis_of_heads_takes_them_side_by_side():
     assert Sae(by_head).variance_explained(values) == Sae(flat).variance_explained(values)
 
 
-@pytest.mark.parametrize("settings", [{"architecture": "standard"}, {"architecture": "topk", "k": 8}])
+@pytest.mark.parametrize(
+    "settings", [{"architecture": "standard"}, {"architecture": "topk", "k": 8}]
+)
 def test_an_sae_of_a_centered_residual_stream_does_not_see_the_mean(settings):
     original, values = tiny.sae(**settings), torch.randn(20, tiny.WIDTH) + 3
     original.cfg.metadata.model_name = "gpt2-small"

@@ -9,7 +9,16 @@ from causalcheck.engine import Direction
 ARCHITECTURES = ["llama", "gemma2", "gemma3_text", "gemma3", "qwen3"]
 FAMILIES = [
     *ARCHITECTURES,
-    *("gpt2", "gpt_neox", "gpt_neox_sequential", "mistral", "olmo2", "phi3", "phi3_longrope", "qwen2"),
+    *(
+        "gpt2",
+        "gpt_neox",
+        "gpt_neox_sequential",
+        "mistral",
+        "olmo2",
+        "phi3",
+        "phi3_longrope",
+        "qwen2",
+    ),
 ]
 WIDTH, DEPTH, CONTEXT = 64, 4, 512
 BOS, END, OTHER_END = 0, 1, 2

@@ -21,6 +21,8 @@ class Architecture:
     down_projection: str = "mlp.down_proj"
     output_norms: tuple[str, str] | None = None
     """Those that the attention's and the MLP's outputs pass on their way to the residual stream."""
+    large_scores: bool = False
+    """Whether attention scores are so large that their rounding in fp32 shows in the logits."""
 
     sizes: tuple[str, str, str] = ("num_hidden_layers", "num_attention_heads", "intermediate_size")
     """The keys for the number of layers, and of heads and neurons in each."""
@@ -58,6 +60,7 @@ ARCHITECTURES = {
         attention="attention",
         output_projection="dense",
         down_projection="mlp.dense_4h_to_h",
+        large_scores=True,
     ),
     "mistral": Architecture(refused=("layer_types",)),
     "olmo2": Architecture(mlp_norm=None, output_norms=OUTPUT_NORMS),

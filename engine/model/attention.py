@@ -92,6 +92,8 @@ class AttentionPlan:
     tiles: list[Tiles]
     clean: Tensor | None = None
     """For frozen attention, the token whose query and key each token borrows."""
+    in_double: bool = False
+    """Whether to attend in fp64."""
 
 
 def shared_attention(
@@ -122,7 +124,9 @@ def shared_attention(
         keys, values = gathered.permute(2, 0, 3, 1, 4)
         queries = query[tiles.queries].transpose(1, 2)  # [tiles, kv heads, size, group, head width]
         mask = tiles.mask(query, sliding_window)
-        attended = _attend(queries.flatten(2, 3), keys, values, mask, scaling, softcap)
+        if plan.in_double:
+            queries, keys, values, mask = (each.double() for each in (queries, keys, values, mask))
+        attended = _attend(queries.flatten(2, 3), keys, values, mask, scaling, softcap).to(query)
         output[tiles.queries] = attended.reshape(queries.shape).transpose(1, 2)
     return output[None, :-1].flatten(2, 3), None
 

@@ -145,7 +145,9 @@ class Batch:
             source = place[heads_from]
             computed, shared = stage.share(row, position, source)
             borrowed = shared[keys_from[computed]] if frozen.any() else None
-            plan = stage.plan(row[computed], position[computed], phase[computed], generated[computed], borrowed)
+            plan = stage.plan(
+                row[computed], position[computed], phase[computed], generated[computed], borrowed
+            )
             hidden, positions = take(states, source[computed]), upload(position[computed], device)
 
             layer = stage.layers[-1]

@@ -80,4 +80,5 @@ class Stage:
             upload(self._slots[row, position].astype(np.int64), device),
             list(tiles),
             None if clean is None else pad_rows(upload(clean, device)[:, None])[:, 0],
+            network.parts.large_scores and network.hardware.dtype == torch.float32,
         )
