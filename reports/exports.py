@@ -55,11 +55,12 @@ def effects_csv(report: Report) -> str:
             effect.decides,
             effect.published and effect.published.change,
             effect.unit,
+            *((effect.share.percent, *effect.share.ci) if effect.share else [None] * 3),
         ]
         for claim in report.claims
         for effect in claim.effects
     )
-    return _csv([*header, "decides", "published", "unit"], rows)
+    return _csv([*header, "decides", "published", "unit", "share", "share_low", "share_high"], rows)
 
 
 def outputs_csv(report: Report) -> str:

@@ -26,12 +26,28 @@ class Plot:
 
 def forests(report: Report) -> Iterator[Plot]:
     """The effects that decide a claim, by kind of claim, metric and edit."""
-    deciding = [(c, e) for c in report.claims for e in c.deciding_effects if not e.control]
+    deciding = [
+        (c, e) for c in report.claims for e in c.deciding_effects if not (e.control or e.share)
+    ]
     for (name, metric), pairs in grouped(deciding, lambda p: (p[0].claim, p[1].metric)).items():
         for edit, alike in grouped(pairs, lambda pair: pair[1].name).items():
             effects = {effect.setting or claim.setting or "": effect for claim, effect in alike}
             title = f"{name.replace('_', ' ')}: {edit}"
             yield Plot(title, plots.forest(effects), " ".join([name, metric, *effects]))
+
+
+def shares(report: Report) -> Iterator[Plot]:
+    found = [(claim, effect) for claim in report.claims for effect in claim.effects if effect.share]
+    for (setting, metric), pairs in grouped(found, lambda p: (p[1].setting, p[1].metric)).items():
+        words = " ".join({claim.claim: None for claim, _ in pairs})
+        effects = {effect.name: effect for _, effect in pairs}
+        yield Plot(f"{setting}: {metric}", plots.shares(effects), f"{words} {setting}", True)
+
+
+def scans(report: Report) -> Iterator[Plot]:
+    for claim in report.claims:
+        for each in claim.heat_maps:
+            yield Plot(each.title, plots.scan(each), f"{claim.claim} {claim.setting}")
 
 
 def dose_curves(report: Report) -> Iterator[Plot]:

@@ -50,6 +50,8 @@ def _rendered(report: Report, examples: Examples | None) -> str:
             against_the_paper=published.against_the_paper(report),
             grids=_grids(report),
             forests=list(figures.forests(report)),
+            shares=list(figures.shares(report)),
+            scans=list(figures.scans(report)),
             dose_curves=list(figures.dose_curves(report)),
             controls=list(figures.controls(report)),
             heat_maps=list(figures.heat_maps(report)),
@@ -84,6 +86,7 @@ def _environment() -> Environment:
         interval=summary.interval,
         outcome=summary.outcome,
         tested=summary.tested,
+        summary=summary,
         p_cell=p_cell,
         agreement=published.agreement,
     )

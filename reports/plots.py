@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import cycle
 from textwrap import fill
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from causalcheck.engine.stats.finding import Finding
+from causalcheck.engine.stats.judgement import HeatMap
 from causalcheck.reports.summary import number
 
 INK, GREY, BLUE, AMBER = "#1c2128", "#8c959f", "#0969da", "#9a6700"
@@ -35,6 +37,46 @@ def forest(effects: Mapping[str, Finding]) -> str:
         for edge in {s * e.smallest_effect for e in effects.values() for s in sides[e.alternative]}:
             axes.axvline(edge, color=BLUE, linestyle="--", linewidth=1)
         _finish_rows(axes, list(effects), effect)
+    return svg.getvalue()
+
+
+def shares(effects: Mapping[str, Finding]) -> str:
+    with _canvas(1.6 * WIDTH, 0.7 + 0.24 * len(effects)) as (figure, svg):
+        axes = figure.subplots()
+        for row, effect in enumerate(effects.values()):
+            assert effect.share is not None
+            axes.plot(effect.share.ci, [row, row], color=INK, linewidth=1.5)
+            axes.plot(effect.share.percent, row, "o", color=INK, markersize=4)
+            if (published := effect.treatment.published_share) is not None:
+                axes.plot(published, row, "D", color=AMBER, markerfacecolor="none")
+        axes.axvline(100, color=GREY, linestyle=":", linewidth=1)
+        _finish_rows(axes, list(effects), effect)
+        axes.set_xlabel(f"{effect.metric}, in percent of the unedited model's")
+    return svg.getvalue()
+
+
+def scan(grid: HeatMap) -> str:
+    """The largest changes are printed, so that their signs show without colour."""
+    values = np.array(grid.values)
+    reach = np.abs(values).max() or 1.0
+    with _canvas(WIDTH, 1.4 + 0.22 * len(grid.rows)) as (figure, svg):
+        axes = figure.subplots()
+        mesh = axes.pcolormesh(values, cmap="PuOr_r", vmin=-reach, vmax=reach)
+        figure.colorbar(mesh, label=grid.unit, location="top", aspect=40).solids.set_rasterized(
+            False
+        )  # type: ignore[union-attr]
+        for row, column in np.argwhere(np.abs(values) >= reach / 5):
+            colour = "white" if abs(value := values[row, column]) > 0.6 * reach else INK
+            style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "in_layout": False}
+            axes.text(column + 0.5, row + 0.5, f"{value:+.2g}", color=colour, **style)
+        axes.set_xticks(
+            np.arange(len(grid.columns)) + 0.5,
+            grid.columns,
+            rotation=30 * (max(map(len, grid.columns)) > 6),
+        )
+        axes.set_yticks(np.arange(len(grid.rows)) + 0.5, grid.rows)
+        axes.set(ylabel=grid.axes[0], xlabel=grid.axes[1])
+        axes.invert_yaxis()
     return svg.getvalue()
 
 

@@ -89,7 +89,8 @@ class Recomputer:
     def _recomputed(self, effect: Finding) -> Finding:
         baseline, treated, *drawn = self.arms(effect)
         how = effect.alternative, effect.smallest_effect, effect.metric_signature
-        test = PairedTest(self._rules, *how, Unit(effect.unit, effect.bounds))
+        gives_shares = effect.metric in METRICS and METRICS[effect.metric].has_two_answers
+        test = PairedTest(self._rules, *how, Unit(effect.unit, effect.bounds), gives_shares)
         found = test.compare(effect.name, baseline, treated)
         found = found if effect.decides else replace(found, examples=[])
         if effect.control and effect.evidence:

@@ -8,14 +8,14 @@ from pydantic import AfterValidator, Field, TypeAdapter
 
 from causalcheck.engine.features.choice import Choice, TrainedDictionary
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.judgement import Conclusion, Table, Verdict
+from causalcheck.engine.stats.judgement import Conclusion, HeatMap, Table, Verdict
 from causalcheck.reports.migration import with_fields
 from causalcheck.reports.plan import PlannedEffect, RunPlan
 
 SCHEMA = 2
 """Schema 1 has the same fields or fewer, but its verdicts were made under earlier rules."""
-RemarkKind = Literal["note", "protocol", "sample size"]
-"""`protocol` says that a verdict depends on it, and `sample size` how many rows one needs."""
+RemarkKind = Literal["note", "protocol", "sample size", "result"]
+"""`protocol` says that a verdict depends on it. The terminal repeats the last two kinds."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,10 @@ class ClaimResult:
     """Of the claim as a whole. None if it rests on counts, or could not be tested."""
     remarks: list[Remark] = field(default_factory=list)
     """Its reason ends with them."""
+    heat_maps: list[HeatMap] = field(default_factory=list)
 
-    def remarks_on(self, kind: RemarkKind) -> list[str]:
-        return [remark.text for remark in self.remarks if remark.kind == kind]
+    def remarks_on(self, *kinds: RemarkKind) -> list[str]:
+        return [remark.text for remark in self.remarks if remark.kind in kinds]
 
     @property
     def deciding_effects(self) -> list[Finding]:
@@ -145,7 +146,16 @@ class Report:
         assert self.plan is not None
         nothing: dict[str, Any] = {"effects": [], "conclusions": [Conclusion("error", None, {})]}
         claims = [
-            replace(c, verdict="error", reason=reason, tables=[], p=None, remarks=[], **nothing)
+            replace(
+                c,
+                verdict="error",
+                reason=reason,
+                tables=[],
+                p=None,
+                remarks=[],
+                heat_maps=[],
+                **nothing,
+            )
             for c in self.claims
         ]
         planned = {c.id: replace(self.plan.claims[c.id], **nothing) for c in self.claims}

@@ -18,6 +18,7 @@ UNCORRECTED = (
     "Each claim corrects for its own tests. Only Holm's count corrects for the number of claims."
 )
 EARLIER_RULES = "These verdicts were made under earlier rules, and a run today could give others."
+TESTED = {"judge_share": "keeping that share", "judge_portion": "that portion of the gap"}
 
 
 def headline(report: Report) -> str:
@@ -47,10 +48,25 @@ def interval(effect: Finding, between: str = " to ") -> str:
     return "no spread for an interval" if effect.has_enough_rows else "too few rows for an interval"
 
 
+def share(effect: Finding) -> str:
+    return f"{effect.share.percent:z.0f}%" if effect.share else ""
+
+
+def share_interval(effect: Finding, between: str = " to ") -> str:
+    return between.join(f"{end:z.0f}" for end in effect.share.ci) if effect.share else ""
+
+
+def published_share(effect: Finding) -> str:
+    published = effect.treatment.published_share
+    return "" if published is None else f"{published:g}%"
+
+
 def tested(effect: Finding) -> tuple[float, str]:
     """The p-value that belongs with the effect's verdict, and what it is a test of."""
     if effect.odds and effect.judged_by and effect.judged_by.rule != "verdict_on":
-        return effect.odds.p_holds, "staying within the margin"
+        return effect.odds.p_holds, TESTED.get(
+            str(effect.judged_by.rule), "staying within the margin"
+        )
     return effect.p, CHANGES[effect.alternative]
 
 
@@ -115,8 +131,9 @@ def effect_rows(report: Report) -> tuple[list[str], list[list[str]]]:
     judged = [claim for claim in report.claims if claim.verdict != "error"]
     rows = [_row(claim, effect) for claim in judged for effect in claim.deciding_effects]
     headers = ["setting", "edit", "metric", "base", "change [95% CI]", "p", "verdict"]
-    headers += ["published"] if any(row[-1] for row in rows) else []
-    return headers, [row[: len(headers)] for row in rows]
+    optional = {"share left [95% CI]": -2, "published": -1}
+    shown = {name: place for name, place in optional.items() if any(row[place] for row in rows)}
+    return [*headers, *shown], [[*row[:-2], *(row[p] for p in shown.values())] for row in rows]
 
 
 def closing_table(report: Report) -> str:
@@ -130,7 +147,9 @@ def closing_table(report: Report) -> str:
     lines += filter(
         None, [f"{headline(report)}.", against_the_paper(report), UNCORRECTED if judged else None]
     )
-    lines += [f"{c.setting}: {text}" for c in judged for text in c.remarks_on("sample size")]
+    lines += [
+        f"{c.setting}: {text}" for c in judged for text in c.remarks_on("sample size", "result")
+    ]
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     lines += caveats(report)
     if (origin := report.provenance) and origin.feature:
@@ -151,7 +170,8 @@ def _row(claim: ClaimResult, effect: Finding) -> list[str]:
         f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]",
         p_cell(tested(effect)[0]) if effect.has_enough_rows else "",
         effect.verdict + " (small)" * effect.small + " (tests disagree)" * disagrees,
-        f"{paper.change:+g}, {agreement(effect)}" if paper else "",
+        f"{share(effect)} [{share_interval(effect, ', ')}]" if effect.share else "",
+        f"{paper.change:+g}, {agreement(effect)}" if paper else published_share(effect),
     ]
 
 

@@ -1,6 +1,7 @@
 """One prompt of a task, with what its output is compared with."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from causalcheck.engine.data.answers import accepted
 from causalcheck.engine.data.joining import as_continuation
@@ -19,6 +20,13 @@ class Example:
     cells: tuple[str, ...] = ()
     """The texts that a task's template has put into the prompt."""
     separator: str | None = None
+    template: int = field(default=0, compare=False)
+    """Which of its task's templates made it."""
+    fields: tuple[tuple[str, range], ...] = ()
+    """The name of each field of the template, and its characters in the prompt."""
+    counterfactuals: Mapping[str, "Example"] = field(default_factory=dict, compare=False)
+    """By name, the same row under another prompt."""
+    setting: str = field(default="", compare=False)
 
     @property
     def content(self) -> tuple[str, ...]:
@@ -29,6 +37,7 @@ class Example:
             self.source,
             self.reference,
             self.target_language,
+            *(other.prompt for other in self.counterfactuals.values()),
         )
 
     def answers(self, chat: bool) -> list[str]:

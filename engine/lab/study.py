@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from causalcheck.engine.papers.circuits.paper import CircuitPaper
+from causalcheck.engine.papers.circuits.sections import CircuitStudy
 from causalcheck.engine.papers.entities.paper import EntityPaper
 from causalcheck.engine.papers.entities.sections import EntityStudy
 from causalcheck.engine.papers.translation.paper import TranslationPaper
@@ -13,18 +15,22 @@ from causalcheck.engine.papers.translation.sections import TranslationStudy
 from causalcheck.engine.run.paper import Paper
 from causalcheck.engine.study.load import read_study
 
-PAPERS: Sequence[type[Paper[Any]]] = TranslationPaper, EntityPaper
+PAPERS: Sequence[type[Paper[Any]]] = TranslationPaper, EntityPaper, CircuitPaper
 
 
-class Study(TranslationStudy, EntityStudy):
+class Study(TranslationStudy, EntityStudy, CircuitStudy):
     @model_validator(mode="after")
     def _has_something_to_test(self) -> Self:
         if not (self.claimed or self.entities):
             raise ValueError(
-                "'settings' is missing. Add it, or a task with `expect`, or [entities]"
+                "'settings' is missing. Add it, or [entities], or a task with `expect` or a "
+                "counterfactual"
             )
-        if self.claimed and not (self.feature or self.selection):
-            raise ValueError("name a [feature], or give a [selection] rule that picks one")
+        has_sites = self.whole_circuit or self.scan or self.interventions
+        if self.claimed and not (self.has_feature or has_sites):
+            raise ValueError(
+                "name a [feature] or a [component], or give a [selection] rule that picks a feature"
+            )
         if self.claimed and self.feature and self.feature.is_in_dictionaries and not self.has_sae:
             raise ValueError("feature.layer and feature.index need [dictionaries]")
         return self

@@ -17,6 +17,8 @@ from causalcheck.engine.store import Store
 
 Inputs = tuple[str, ...]
 """The texts that one row's score depends on. The reference, if there is one, comes last."""
+Reads = Literal["output", "answers", "difference", "divergence"]
+"""What a metric needs from the model. The last two are numbers, which are its score."""
 
 
 class MetricModels(Section):
@@ -76,8 +78,11 @@ class Metric:
     load: Callable[[Resources], Scorer] | None = None
     """For a metric that needs a model, which then gives the signature and the statistics."""
     downloads: Callable[[Resources], Sequence[Download]] = lambda _: ()
+    reads: Reads = "output"
     of_answers: Callable[[Mapping[str, Likelihood]], float] | None = None
-    """For a metric that generates nothing: a row's score, from each accepted answer's."""
+    """For one that reads answers: a row's score, from the likelihood of each."""
+    has_two_answers: bool = False
+    """Whether it sets a right answer against a wrong one. Its effects then get shares."""
     is_stored: bool = False
     """Only if the signature covers all of its code, or a change could replay old scores."""
 

@@ -1,4 +1,4 @@
-"""How likely the model finds an example's reference. Nothing is generated."""
+"""How likely the model finds an example's answers. Nothing is generated."""
 
 import math
 from collections.abc import Mapping
@@ -24,11 +24,17 @@ def _goes_on_from(text: str, scored: Likelihood, start: str, of_start: Likelihoo
     return is_longer and scored.log_probability <= of_start.log_probability
 
 
+def _right_less_wrong(answers: Mapping[str, Likelihood]) -> float:
+    right, wrong = (100 * math.exp(each.log_probability) for each in answers.values())
+    return right - wrong
+
+
 PROBABILITY = Metric(
     "probability",
     Unit(PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely"),
     smallest_effect=2.0,
     signature="of the whole reference, in percent",
+    reads="answers",
     of_answers=_of_any,
 )
 LOG_PROBABILITY = Metric(
@@ -36,5 +42,30 @@ LOG_PROBABILITY = Metric(
     Unit("nats a token", (None, 0), at_highest=ALWAYS),
     smallest_effect=0.1,
     signature="of the reference, in nats a token",
+    reads="answers",
     of_answers=lambda answers: max(each.log_probability / each.tokens for each in answers.values()),
+)
+PROBABILITY_DIFFERENCE = Metric(
+    "probability_difference",
+    Unit(PERCENTAGE_POINTS, (-100, 100)),
+    smallest_effect=2.0,
+    signature="P(right) - P(wrong), of whole answers, in percent",
+    reads="answers",
+    of_answers=_right_less_wrong,
+    has_two_answers=True,
+)
+LOGIT_DIFFERENCE = Metric(
+    "logit_difference",
+    Unit("nats"),
+    smallest_effect=0.2,
+    signature="log P(right) - log P(wrong), of whole answers",
+    reads="difference",
+    has_two_answers=True,
+)
+KL_DIVERGENCE = Metric(
+    "kl_divergence",
+    Unit("nats", (0, None)),
+    smallest_effect=0.05,
+    signature="KL(unedited || edited), of the next token or a token of the reference on average",
+    reads="divergence",
 )

@@ -5,10 +5,22 @@ from causalcheck.engine.metrics.chrf import CHRF
 from causalcheck.engine.metrics.comet.metric import COMET
 from causalcheck.engine.metrics.entity_f1 import ENTITY_F1
 from causalcheck.engine.metrics.metric import Metric
-from causalcheck.engine.metrics.probability import LOG_PROBABILITY, PROBABILITY
+from causalcheck.engine.metrics.probability import (
+    KL_DIVERGENCE,
+    LOG_PROBABILITY,
+    LOGIT_DIFFERENCE,
+    PROBABILITY,
+    PROBABILITY_DIFFERENCE,
+)
 from causalcheck.engine.metrics.rouge import ROUGE_L
 
-METRICS = {m.name: m for m in (PROBABILITY, LOG_PROBABILITY, CHRF, ROUGE_L, ENTITY_F1, COMET)}
+METRICS = {
+    metric.name: metric
+    for metric in (
+        *(PROBABILITY, LOG_PROBABILITY, PROBABILITY_DIFFERENCE, LOGIT_DIFFERENCE, KL_DIVERGENCE),
+        *(CHRF, ROUGE_L, ENTITY_F1, COMET),
+    )
+}
 BUNDLED = frozenset([*METRICS, "non_translation"])
 
 

@@ -22,6 +22,7 @@ LOOKED_UP_AT_ONCE = 20_000
 NUMERICAL_CODE = (
     "model/*.py",
     "padding.py",
+    "run/contrasts.py",
     "run/executor.py",
     "run/requests.py",
     "features/direction.py",

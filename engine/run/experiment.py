@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from causalcheck.engine.data.example import Example
-from causalcheck.engine.metrics.metric import Metric, Resources
+from causalcheck.engine.metrics.metric import Metric, Reads, Resources
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.run.paper import Paper
-from causalcheck.engine.run.plan import Arms, OwnArms, Sample
+from causalcheck.engine.run.plan import FEATURE, Arms, OwnArms, Plan, Sample
 from causalcheck.engine.run.scoring import Scores
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.published import PublishedEffects
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.run.feature import StudyFeature
     from causalcheck.engine.run.groups import Groups
     from causalcheck.engine.run.measure import Measurer
-    from causalcheck.engine.run.requests import Generate, Request, Score
+    from causalcheck.engine.run.requests import Request, Verb
 
 P = TypeVar("P", bound=Paper[Any])
 
@@ -49,7 +50,7 @@ class Experiment:
         self.scores = Scores(self.resources)
         self.papers = [paper(self) for paper in self.paper_types]
         self._examples: dict[Sample, list[Example]] = {}
-        self._asked: dict[Sample, list[tuple[Example, Hashable]]] = {}
+        self._asked: dict[tuple[Sample, str | None], list[tuple[Example, Hashable]]] = {}
 
     def paper(self, kind: type[P]) -> P:
         return next(paper for paper in self.papers if isinstance(paper, kind))
@@ -58,11 +59,19 @@ class Experiment:
         """The evaluation split's."""
         if (sample := Sample.of(sample)) not in self._examples:
             task = self.tasks[sample.setting]
-            self._examples[sample] = task.evaluation(sample.limit, sample.template)
+            found = (
+                task.discovery()
+                if sample.is_discovery
+                else task.evaluation(sample.limit, sample.template)
+            )
+            self._examples[sample] = [replace(example, setting=task.name) for example in found]
         return list(self._examples[sample])
 
     def prompts(self, sample: str | Sample) -> list[str]:
         return [example.prompt for example in self.examples(sample)]
+
+    def needs_feature(self, plan: Plan) -> bool:
+        return FEATURE in plan.needs and self.study.has_feature
 
     def metric(self, measure: Measure, setting: str) -> Metric:
         return self.scores.loaded(self.tasks[setting].metric(measure))
@@ -71,24 +80,22 @@ class Experiment:
         """One for each example or, where answers are scored, for each of its answers."""
         from causalcheck.engine.run.requests import Request
 
-        if sample not in self._asked:
-            self.study_feature.check_unseen(self.tasks[sample.setting], self.examples(sample))
-            self._asked[sample] = self.asked(sample.setting, self.examples(sample))
-        verb = self.verb_of(sample.setting)
+        verb, on = self.verb_of(sample.setting), arms.on if isinstance(arms, OwnArms) else None
+        if (sample, on) not in self._asked:
+            examples = self.examples(sample)
+            if self.study.has_feature and not sample.is_discovery:
+                self.study_feature.check_unseen(self.tasks[sample.setting], examples)
+            prompts = (
+                (each, (each.counterfactuals[on] if on else each).prompt) for each in examples
+            )
+            self._asked[sample, on] = [(e, given) for e, p in prompts for given in verb.given(e, p)]
         if isinstance(arms, OwnArms):
             arm_of = cache(arms.of)
-            return [Request(verb, arm_of(each), given) for each, given in self._asked[sample]]
-        return [Request(verb, arms, given) for _, given in self._asked[sample]]
+            return [Request(verb, arm_of(each), given) for each, given in self._asked[sample, on]]
+        return [Request(verb, arms, given) for _, given in self._asked[sample, on]]
 
-    def asked(self, setting: str, examples: Sequence[Example]) -> list[tuple[Example, Hashable]]:
-        """What the model is given for each."""
-        if self.tasks[setting].generates:
-            return [(example, example.prompt) for example in examples]
-        chat = self.study.prompts.chat
-        return [(e, (e.prompt, answer)) for e in examples for answer in e.answers(chat)]
-
-    def verb_of(self, setting: str) -> Generate | Score:
-        return self.verbs[0] if self.tasks[setting].generates else self.verbs[1]
+    def verb_of(self, setting: str) -> Verb[Any, Any]:
+        return self.verbs[self.tasks[setting].reads]
 
     def run(self, wanted: Sequence[tuple[Sample, Arms]], label: str = "") -> None:
         """Runs together whatever the store lacks of these."""
@@ -113,7 +120,7 @@ class Experiment:
     @property
     def picked_from(self) -> int:
         """Of how many candidates the feature is the best."""
-        return max(1, len(self.chosen[1].candidates))
+        return max(1, len(self.chosen[1].candidates)) if self.study.has_feature else 1
 
     @cached_property
     def published(self) -> PublishedEffects:
@@ -130,11 +137,17 @@ class Experiment:
         return Executor(keys, self.store, folder, self.resources.show_progress)
 
     @cached_property
-    def verbs(self) -> tuple[Generate, Score]:
+    def verbs(self) -> dict[Reads, Verb[Any, Any]]:
+        from causalcheck.engine.run.contrasts import Difference, Divergence
         from causalcheck.engine.run.requests import Generate, Score
 
         chat = self.study.prompts.chat
-        return Generate(self.study.decoding, chat), Score(chat)
+        return {
+            "output": Generate(self.study.decoding, chat),
+            "answers": Score(chat),
+            "difference": Difference(chat),
+            "divergence": Divergence(chat),
+        }
 
     @cached_property
     def measurer(self) -> Measurer:

@@ -69,7 +69,9 @@ class StudyFeature:
                 lambda: _chosen(load(), named),
             )
         else:
-            picker = next(filter(None, (paper.picker() for paper in self._experiment.papers)))
+            pickers = (paper.picker() for paper in self._experiment.papers)
+            if (picker := next(filter(None, pickers), None)) is None:
+                raise CausalcheckError("A selected claim edits the study's feature. Add [feature].")
             key, pick = picker.key, picker.pick
         return [digest(part, key) for part in ("feature", "choice")], pick
 

@@ -16,7 +16,7 @@ from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.features.random import along, like_states
 from causalcheck.engine.run.matching import edited_states, matched_features
 from causalcheck.engine.run.paper import Group
-from causalcheck.engine.run.plan import MATCHED, RANDOM
+from causalcheck.engine.run.plan import MATCHED, RANDOM, RANDOM_SETS
 
 if TYPE_CHECKING:
     from causalcheck.engine.run.experiment import Experiment
@@ -31,7 +31,11 @@ class Groups:
         self._table = {
             name: Group(find, partial(self._is_stored, name), lambda _: draws)
             for name, find in ((RANDOM, self._random), (MATCHED, self._matched))
-        } | {name: group for paper in experiment.papers for name, group in paper.groups().items()}
+        }
+        self._table[RANDOM_SETS] = Group(lambda *_: {}, lambda _: True, lambda _: draws)
+        self._table |= {
+            name: group for paper in experiment.papers for name, group in paper.groups().items()
+        }
         self._found: dict[tuple[str, str, int], dict[str, Direction]] = {}
         self._origins: dict[Direction, tuple[str, str]] = {}
 
@@ -64,7 +68,7 @@ class Groups:
         def draw() -> bytes:
             examples = experiment.tasks[setting].typical()[:COVARIANCE_PROMPTS]
             states = edited_states(
-                experiment.executor, self._study, examples, feature.layer, "all_positions"
+                experiment.executor, self._study, examples, feature, "all_positions"
             )
             units = like_states(states, draws, self._study.controls.seed)
             return units.numpy().astype("<f4").tobytes()
@@ -94,7 +98,7 @@ class Groups:
         source, saes = study.feature and study.feature.source, experiment.dictionaries
         sae = saes.read(source, feature.layer) if source else saes.load(feature.layer)
         examples = experiment.tasks[setting].discovery()
-        states = edited_states(experiment.executor, study, examples, feature.layer, study.edits.at)
+        states = edited_states(experiment.executor, study, examples, feature, study.edits.at)
         return matched_features(feature, sae, states, draws)
 
     def _is_stored(self, group: str, setting: str) -> bool:

@@ -16,9 +16,9 @@ from causalcheck.engine.study.schema import CoreStudy
 
 
 def edited_states(
-    executor: Executor, study: CoreStudy, examples: Sequence[Example], layer: int, at: At
+    executor: Executor, study: CoreStudy, examples: Sequence[Example], feature: Direction, at: At
 ) -> Tensor:
-    """The layer's output where an edit would apply, with references standing in for outputs."""
+    """The states where an edit of the feature would apply, with references standing in for outputs."""
     model = executor.model
     encoded = model.tokenizer.encode_continued(
         [example.prompt for example in examples],
@@ -36,7 +36,9 @@ def edited_states(
         for row, (prompt, _) in zip(rows, encoded, strict=True)
     ]
     label = executor.label("Reading states for a control")
-    return torch.cat(model.read(rows, positions, [layer], progress=label)[layer])
+    # A transcoder's feature is written to the layer's output, wherever it is read.
+    layer, site = feature.layer, "output" if feature.site.startswith("mlp_") else feature.site
+    return torch.cat(model.read(rows, positions, [layer], progress=label, sites=[site])[layer])
 
 
 def matched_features(feature: Direction, sae: Sae, states: Tensor, draws: int) -> list[Direction]:

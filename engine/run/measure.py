@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
-from causalcheck.engine.metrics.metric import Likelihood, Metric
+from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.model.edits import describe, name_of
 from causalcheck.engine.redaction import is_redacted, redacted
 from causalcheck.engine.run.plan import Arms, OwnArms, Sample
@@ -48,12 +48,16 @@ class Measurer:
             self._rows[sample] = rows, is_redacted(rows.prompts)
         rows, holds_a_secret = self._rows[sample]
         where = setting, name, metric.name, rows
-        if metric.of_answers:
+        is_rewritten = isinstance(arm, OwnArms) and arm.on is not None  # which changes every row
+        if metric.reads != "output":
             answers = experiment.executor.results(experiment.requests(sample, arm), setting)
             scores, edited = answer_scores(metric, examples, answers, experiment.study.prompts.chat)
-            return Series(*where, None, np.array(edited), as_statistics(scores))
+            return Series(*where, None, np.array(edited) | is_rewritten, as_statistics(scores))
         outputs = experiment.outputs(sample, arm)
-        texts, fired = [o.text for o in outputs], np.array([o.fired > 0 for o in outputs])
+        texts, fired = (
+            [o.text for o in outputs],
+            np.array([o.fired > 0 for o in outputs]) | is_rewritten,
+        )
         found = experiment.scores.statistics(metric, texts, examples, setting)
         pairs = zip(outputs, examples, strict=True)
         flags = np.array([(_copies(o.text, e.source), o.stop == "length") for o, e in pairs])
@@ -68,10 +72,11 @@ def rows_of(examples: Sequence[Example]) -> Rows:
 
 
 def answer_scores(
-    metric: Metric, examples: Sequence[Example], found: Sequence[Likelihood], chat: bool
+    metric: Metric, examples: Sequence[Example], found: Sequence[Any], chat: bool
 ) -> tuple[list[float], list[bool]]:
-    """From every accepted answer's likelihood, each row's score and whether the edit fired."""
-    assert metric.of_answers is not None
+    """Where nothing is generated, each row's score and whether the edit fired."""
+    if metric.of_answers is None:
+        return [each.value for each in found], [each.fired > 0 for each in found]
     remaining = iter(found)
     rows = [{answer: next(remaining) for answer in example.answers(chat)} for example in examples]
     return list(map(metric.of_answers, rows)), [any(a.fired for a in row.values()) for row in rows]

@@ -27,6 +27,10 @@ class Over:
     """From the study and a claim's name, what the claim runs on."""
     is_pooled: bool = False
     """Whether it makes one test of them all."""
+    setting: Callable[[Any, str], str] | None = None
+    """From the study and one of those names, the task that it is measured on, if it has one."""
+    hypothesis: Callable[[Any, str], str] | None = None
+    """Likewise, what it claims, in place of the test's docstring."""
 
 
 @dataclass(frozen=True)

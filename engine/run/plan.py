@@ -1,6 +1,6 @@
 """What claims ask for: conditions, on samples, with the measures that will judge them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +11,8 @@ from causalcheck.engine.tasks.task import Measure
 
 FEATURE = "feature"
 """What a plan needs if it edits the study's feature."""
-RANDOM, MATCHED = CONTROLS = "random_directions", "matched_features"
+CONTROLS = "random_directions", "matched_features", "random_sets"
+RANDOM, MATCHED, RANDOM_SETS = CONTROLS
 ArmMaker = Callable[[Any], Any]
 """A condition, or a plain function of the lab, whose name then labels its effects."""
 
@@ -23,6 +24,8 @@ class Sample:
     setting: str
     limit: int | None = None
     template: int | None = None
+    is_discovery: bool = False
+    """For its discovery rows instead."""
 
     @classmethod
     def of(cls, sample: "str | Self") -> Self:
@@ -40,6 +43,8 @@ class OwnArms:
 
     name: str
     of: Callable[[Example], Arm]
+    on: str | None = None
+    """The counterfactual to run in place of each example's own prompt."""
 
 
 Arms = Arm | OwnArms
@@ -55,6 +60,10 @@ class Condition:
     """The label of the dose curve that it lies on, where a claim has several."""
     needs: tuple[str, ...] = ()
     """The groups of features that it edits."""
+    drawn: "Callable[[int], Condition] | None" = None
+    """If it is its own control: from a draw's number to the same edit of random sites."""
+    published_share: float | None = None
+    """In percent, how much of the baseline a paper finds it to leave."""
 
     @classmethod
     def of(cls, condition: Any) -> Self:
@@ -82,9 +91,17 @@ class Each:
     def needs(self) -> tuple[str, ...]:
         return (self.group,)
 
-    def edits(self, lab: Any, setting: str, draws: int | None = None) -> dict[str, Edit]:
-        """By the feature's label."""
+    def edits(self, lab: Any, setting: str, draws: int | None = None) -> Mapping[str, Arms]:
+        """By the label of the feature, or of the draw."""
         condition = Condition.of(self.condition)
+        if (self.group == RANDOM_SETS) != bool(drawn := condition.drawn):
+            raise CausalcheckError(
+                f"{condition.name} cannot be set against {self.group}. {RANDOM_SETS} is the "
+                "control for an edit of components, and the other groups are for one of a feature."
+            )
+        if drawn:
+            numbers = range(1, 1 + (draws or lab.study.controls.draws))
+            return {f"random set {number}": drawn(number)(lab) for number in numbers}
         if not isinstance(edit := condition(lab), Edit):
             raise CausalcheckError(f"The condition {condition.name} must give one edit.")
         features = lab.groups.features(self.group, setting, draws)

@@ -3,7 +3,7 @@
 from tabulate import tabulate
 
 from causalcheck.engine.run.experiment import Experiment
-from causalcheck.engine.run.plan import FEATURE, Condition, Each, Plan, Sample, Step
+from causalcheck.engine.run.plan import Condition, Each, Plan, Sample, Step
 from causalcheck.engine.run.work import downloads
 from causalcheck.engine.study.sections import Feature
 
@@ -14,7 +14,7 @@ def preview(experiment: Experiment, plan: Plan) -> str:
     study, needed = experiment.study, downloads(experiment, plan)
     absent = [download for download in needed if not download.is_downloaded()]
     has_model = is_on_disk = needed[0] not in absent
-    if needs_feature := FEATURE in plan.needs:
+    if needs_feature := experiment.needs_feature(plan):
         has_model &= experiment.tasks[study.claimed[0]].is_downloaded
     has_feature = needs_feature and has_model and experiment.study_feature.is_stored()
 
@@ -63,7 +63,8 @@ def _row(experiment: Experiment, step: Step, has_model: bool, has_feature: bool)
     elif not has_model:
         prompts = len(set(experiment.prompts(sample)))
     else:
-        is_known = has_feature and all(groups[name].is_stored(task.name) for name in step.groups)
+        is_known = has_feature or not experiment.study.has_feature
+        is_known = is_known and all(groups[name].is_stored(task.name) for name in step.groups)
         known, executor = step.arms(experiment) if is_known else [None], experiment.executor
         arms = len(known) if is_known else arms
         prompts = len(set(executor.keys(experiment.requests(sample, None))))
@@ -84,6 +85,8 @@ def _longest(experiment: Experiment, sample: Sample, has_model: bool) -> int:
     """The most tokens of one output or, where answers are scored, of one answer."""
     if experiment.tasks[sample.setting].generates:
         return experiment.study.decoding.max_new_tokens
+    if experiment.tasks[sample.setting].reads != "answers":
+        return 1
     chat = experiment.study.prompts.chat
     pairs = [(e.prompt, answer) for e in experiment.examples(sample) for answer in e.answers(chat)]
     if not has_model:

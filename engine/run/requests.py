@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
+from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.metrics.metric import Likelihood
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 Asked = Sequence[tuple[int, Given]]
 """For each request, the number of its arm and what it gives the model."""
 
-ROWS_A_SAVE, FEATURES_A_SAVE = 4096, 4_000_000
+FEATURES_A_SAVE = 4_000_000
 STOPS = get_args(Stop)
 GENERATION = struct.Struct("<BII")
 """Why it stopped, how often its edits fired, and how many tokens come before its text."""
@@ -34,6 +35,7 @@ class Verb(ABC, Generic[Given, Result]):
 
     label: str
     gives = "results"
+    rows_a_save = 4096
     key: str
     """A hash of all that decides a result, besides the model, the arm and the tokens."""
 
@@ -43,6 +45,10 @@ class Verb(ABC, Generic[Given, Result]):
 
     @abstractmethod
     def decode(self, data: bytes) -> Result: ...
+
+    def given(self, example: Example, prompt: str) -> list[Given]:
+        """For a task's verb, what to ask about an example when the model is run on `prompt`."""
+        raise NotImplementedError
 
     def tokens(self, tokenizer: Tokenizer, given: Given) -> object:
         """What the model is given, for the key. A verb that is given text says its tokens."""
@@ -57,7 +63,7 @@ class Verb(ABC, Generic[Given, Result]):
     ) -> Iterator[dict[int, bytes]]:
         """Results by their place in `asked`, in parts that bound memory and lost work."""
         with progress_bar(label, len(asked)) as bar:
-            for part in _parts(arms, asked):
+            for part in _parts(arms, asked, self.rows_a_save):
                 used = {arm: number for number, arm in enumerate({asked[i][0]: 0 for i in part})}
                 rows = [(used[asked[place][0]], asked[place][1]) for place in part]
                 yield dict(
@@ -80,6 +86,9 @@ class Generate(Verb[str, Generation]):
     def __init__(self, decoding: Decoding, chat: bool) -> None:
         self._decoding, self._chat = decoding, chat
         self.key = digest("generate", decoding.model_dump())
+
+    def given(self, example: Example, prompt: str) -> list[str]:
+        return [prompt]
 
     def tokens(self, tokenizer: Tokenizer, given: str) -> object:
         return tokenizer.encode([given], self._chat)[0]
@@ -117,6 +126,9 @@ class Score(Verb[tuple[str, str], Likelihood]):
     def __init__(self, chat: bool) -> None:
         self._chat = chat
 
+    def given(self, example: Example, prompt: str) -> list[tuple[str, str]]:
+        return [(prompt, answer) for answer in example.answers(self._chat)]
+
     def tokens(self, tokenizer: Tokenizer, given: tuple[str, str]) -> object:
         return tokenizer.encode_continued([given[0]], [given[1]], self._chat, None)[0]
 
@@ -147,12 +159,12 @@ def _encoded(output: Generation) -> bytes:
     return head + struct.pack(f"<{count}i", *output.tokens) + output.text.encode()
 
 
-def _parts(arms: Sequence[Arm], asked: Asked[Any]) -> Iterator[list[int]]:
+def _parts(arms: Sequence[Arm], asked: Asked[Any], most: int) -> Iterator[list[int]]:
     """A prompt's arms stay side by side, to share its unedited run."""
     part: list[int] = []
     features = 0
     for place in sorted(range(len(asked)), key=lambda place: asked[place][1]):
-        if len(part) == ROWS_A_SAVE or features > FEATURES_A_SAVE:
+        if len(part) == most or features > FEATURES_A_SAVE:
             yield part
             part, features = [], 0
         part.append(place)

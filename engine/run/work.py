@@ -56,7 +56,7 @@ def prepare(experiment: Experiment, plan: Plan) -> None:
             experiment.metric(measure, task.name)
         if step.groups - {RANDOM}:
             task.check_held_out(examples)
-    needs_feature = FEATURE in plan.needs and experiment.published
+    needs_feature = experiment.needs_feature(plan) and experiment.published
     if needs_feature and not experiment.study_feature.is_stored():
         check_lengths(experiment, plan)
     for paper in experiment.papers:

@@ -49,6 +49,7 @@ def against_draws(
         **vars(lead),
         detectable_effect=lead.smallest_detectable(level),
         published=None,
+        share=None,
         percentile=None,
         control=Control(own.estimate, dict(changes), as_extreme, picked_from),
         verdict=judgement.verdict,

@@ -80,6 +80,18 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class ShareLeft:
+    """The treated score as a share of the unedited one, in percent."""
+
+    percent: float
+    ci: tuple[float, float]
+    ci90: tuple[float, float]
+    unseen: tuple[float, float]
+    right_preferred: tuple[float, float]
+    """The rows on which the right answer leads, in percent: unedited, and treated."""
+
+
+@dataclass(frozen=True)
 class Treatment:
     """What an effect is the effect of. The report draws its figures by these fields."""
 
@@ -91,6 +103,7 @@ class Treatment:
     dose: float | None = None
     curve: str = ""
     """For one point of a dose curve, its dose and the curve's label."""
+    published_share: float | None = None
 
     @property
     def name(self) -> str:
@@ -125,6 +138,7 @@ class Finding(Effect):
     studentized: SecondTest | None = None
     """Only in schema 1, where the paper's test could decide."""
     control: Control | None = None
+    share: ShareLeft | None = None
     evidence: Evidence | None = None
     judged_by: Conclusion | None = None
     """None if its verdict is that of its own test."""

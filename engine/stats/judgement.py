@@ -22,6 +22,19 @@ class Table:
 
 
 @dataclass(frozen=True)
+class HeatMap:
+    """Changes in a metric over a grid, to draw with a verdict."""
+
+    title: str
+    unit: str
+    axes: tuple[str, str]
+    """What the rows are, and what the columns are."""
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float]]
+
+
+@dataclass(frozen=True)
 class Conclusion:
     """A verdict, with the function that reached it and what that was given."""
 

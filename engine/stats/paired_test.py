@@ -13,6 +13,7 @@ from causalcheck.engine.stats.control import against_draws
 from causalcheck.engine.stats.effect import Alternative, Effect
 from causalcheck.engine.stats.finding import Evidence, Finding, SecondTest
 from causalcheck.engine.stats.series import UNEDITED, Series, mean_of
+from causalcheck.engine.stats.share import share_left
 from causalcheck.engine.stats.shown import oddities, shown
 from causalcheck.engine.stats.units import Unit
 from causalcheck.engine.stats.verdicts import judge
@@ -55,6 +56,7 @@ class PairedTest:
     smallest_effect: float
     signature: str
     unit: Unit
+    gives_shares: bool = False
 
     def compare(self, name: str, baseline: Series, treated: Series) -> Finding:
         effect, level = self._bootstrap(baseline.statistics, treated), self.rules.level
@@ -79,6 +81,9 @@ class PairedTest:
             examples=shown(baseline, treated),
             setting=treated.setting,
             percentile=self._papers_test(baseline, treated, effect),
+            share=share_left(baseline, treated, effect, self.rules.resamples, self.rules.seed)
+            if self.gives_shares and baseline.arm == UNEDITED
+            else None,
             evidence=self._evidence(name, baseline.id, treated.id, {}),
         )
 

@@ -121,7 +121,7 @@ def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -
         reason = "Silence on another task says something only of an edit that works on its own."
         found = Judgement("inconclusive", reason)
     return found.because(
-        f"The feature fired on {other_task.fired_rows} of {other_task.n} prompts.",
+        f"The edit fired on {other_task.fired_rows} of {other_task.n} prompts.",
         found.reason,
         f"The edit's effect on {main.setting} is {main.verdict}.",
     )

@@ -90,7 +90,7 @@ def _override(assignment: str) -> Toml:
     if not equals or not key:
         raise CausalcheckError(f"Cannot read '{assignment}'. Write KEY=VALUE, as in data.limit=64.")
     # Plain words stay text, since the schema knows which keys are numbers.
-    value: Any = typed if key.endswith((".prompt", ".separator")) else text
+    value: Any = typed if key.endswith((".prompt", ".counterfactual", ".separator")) else text
     is_template = re.match(r"\{(\{|[^={}]+\})", text)
     if text.startswith(("[", "{", '"', "'")) and not is_template:
         try:

@@ -50,7 +50,7 @@ class CoreStudy(Section):
     def build_tasks(self) -> Tasks:
         """A task keeps the data that it has read, so each run builds its own."""
         smallest = self.statistics.smallest_effect
-        defaults = Defaults(self.data, self.prompts, self.metrics, smallest, self.has_sae)
+        defaults = Defaults(self.data, self.prompts, self.metrics, smallest, self.holds_rows_out)
         return Tasks(self.settings, ParallelData(defaults, self.picking), self.tasks)
 
     @cached_property
@@ -79,7 +79,15 @@ class CoreStudy(Section):
         file = self.task_of[setting].function_file
         return ", ".join(name for name, task in self.task_of.items() if task.function_file == file)
 
-    # A paper's sections can add to the next four.
+    # A paper's sections can add to the properties that follow.
+
+    @property
+    def has_feature(self) -> bool:
+        return self.feature is not None
+
+    @property
+    def holds_rows_out(self) -> bool:
+        return self.has_sae
 
     @property
     def has_sae(self) -> bool:

@@ -1,19 +1,17 @@
 """A task from a table of the user's. docs/tasks.md describes its keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from string import Formatter
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     model_validator,
 )
 
@@ -24,22 +22,19 @@ from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.data.split import split
 from causalcheck.engine.data.table import PROMPT_COLUMNS, read_columns, single_texts
-from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.metrics.function import function_metric
 from causalcheck.engine.metrics.table import metric_named
 from causalcheck.engine.sections import Place
 from causalcheck.engine.stats.allowance import checked_bounds
 from causalcheck.engine.stats.effect import Bounds
 from causalcheck.engine.tasks.task import Defaults, Splits, Task, TaskSection
+from causalcheck.engine.tasks.templates import ColumnTemplate, columns_of, filled, located
 
 REFERENCE_COLUMNS = ("reference", "label", "answer", "answers")
 MOST_DISCOVERY_ROWS = 32
-
-
-def _names_columns(template: str) -> str:
-    if any(name == "" or style or kind for _, name, style, kind in Formatter().parse(template)):
-        raise ValueError("put a column's plain name in braces, and double any other brace")
-    return template
+COUNTERFACTUAL = "counterfactual"
+"""The name of a task's main one."""
 
 
 def _range(value: object) -> object:
@@ -52,12 +47,30 @@ def _range(value: object) -> object:
     return checked_bounds(ends)
 
 
-ColumnTemplate = Annotated[str, Field(min_length=1), AfterValidator(_names_columns)]
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _template_or_fields(value: object) -> object:
+    """Checked here, so that an error names the key and not the branches of a union."""
+    kind = dict[str, ColumnTemplate] if isinstance(value, dict) else ColumnTemplate
+    return TypeAdapter(kind).validate_python(value)
+
+
+Counterfactual = Annotated[str | dict[str, str], BeforeValidator(_template_or_fields)]
+"""A template or, for some fields of the prompt's own, the templates that fill them instead."""
 
 
 class TableSection(TaskSection):
     path: Path
-    prompt: ColumnTemplate | None = None
+    prompt: (
+        Annotated[list[ColumnTemplate], BeforeValidator(_one_or_more), Field(min_length=1)] | None
+    ) = None
+    """Rows take turns between several."""
+    counterfactual: Counterfactual | None = None
+    counterfactuals: dict[str, Counterfactual] = {}
+    answers: Annotated[list[ColumnTemplate], Field(min_length=2, max_length=2)] | None = None
+    """The right one and the wrong one."""
     reference: ColumnTemplate | None = None
     metric: Annotated[str, Place.FUNCTION] = "probability"
     expect: Literal["greater", "less"] | None = None
@@ -76,6 +89,43 @@ class TableSection(TaskSection):
             raise ValueError(f"unit and bounds are for a function. {self.metric} has its own")
         return self
 
+    @model_validator(mode="after")
+    def _has_its_answers(self) -> Self:
+        needs_two = ":" not in self.metric and metric_named(self.metric).has_two_answers
+        if needs_two and (self.reference or not self.answers):
+            raise ValueError(
+                f'{self.metric} needs answers = ["{{right}}", "{{wrong}}"], and no reference'
+            )
+        if self.answers and not needs_two:
+            raise ValueError(
+                "answers are for logit_difference and probability_difference. Set the metric"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _counterfactuals_fit(self) -> Self:
+        fields = columns_of(*self.prompt or ())
+        for name, other in self.others.items():
+            if isinstance(other, str) and len(self.prompt or ()) > 1:
+                raise ValueError(
+                    f"with several prompts, give '{name}' as the fields that change, as in "
+                    '{ giver = "{receiver}" }'
+                )
+            for field in (
+                set(map(column_key, other)) - set(fields) if isinstance(other, dict) else ()
+            ):
+                raise ValueError(
+                    f"'{name}' fills '{field}', which is no field of the prompt. {suggest(field, dict.fromkeys(fields))}"
+                )
+        return self
+
+    @property
+    def others(self) -> dict[str, str | dict[str, str]]:
+        """Every counterfactual, by name."""
+        return (
+            {COUNTERFACTUAL: self.counterfactual} if self.counterfactual else {}
+        ) | self.counterfactuals
+
     def tasks(self, name: str, defaults: Defaults) -> list[Task]:
         return [TableTask(name, self, defaults)]
 
@@ -88,8 +138,15 @@ class TableTask(Task):
         else:
             metric = metric_named(keys.metric)
         smallest = keys.smallest_effect or metric.smallest_effect
-        super().__init__(name, replace(metric, smallest_effect=smallest), keys.expect)
+        # An intact circuit keeps a divergence low, and any other metric high.
+        intact: Literal["greater", "less"] = "less" if metric.reads == "divergence" else "greater"
+        expect = keys.expect or (intact if keys.others else None)
+        super().__init__(name, replace(metric, smallest_effect=smallest), expect)
         self._keys, self._defaults = keys, defaults
+        self.templates, self.counterfactuals = keys.prompt or self.templates, list(keys.others)
+
+    def evaluation(self, limit: int | None = None, template: int | None = None) -> list[Example]:
+        return [each for each in self.splits[1] if template in (None, each.template)][:limit]
 
     def read(self) -> Splits:
         keys, data = self._keys, self._defaults.data
@@ -97,7 +154,7 @@ class TableTask(Task):
         examples = self._examples(table)
         held_out = keys.discovery_rows
         if held_out is None:
-            matches = self.expect and self._defaults.has_sae
+            matches = self.expect and self._defaults.holds_rows_out
             held_out = min(MOST_DISCOVERY_ROWS, len(table) // 5) if matches else 0
         key = f"tasks.{self.name}.discovery_rows"
         discovery, rest = (
@@ -112,44 +169,77 @@ class TableTask(Task):
 
     def _table(self) -> Corpus:
         keys = self._keys
-        named = [*_columns(keys.prompt or ""), *_columns(keys.reference or "")]
+        others = (
+            t for o in keys.others.values() for t in ([o] if isinstance(o, str) else o.values())
+        )
+        named = columns_of(*keys.prompt or (), keys.reference, *keys.answers or (), *others)
         needed = [[column] for column in named] + ([] if keys.prompt else [list(PROMPT_COLUMNS)])
-        if keys.reference is None and not self.function_file:
+        if not (keys.reference or keys.answers or self.function_file or self.reads == "divergence"):
             needed.append(list(REFERENCE_COLUMNS))
         return read_columns(keys.path, needed, optional=REFERENCE_COLUMNS)
 
     def _examples(self, table: Corpus) -> list[Example]:
-        keys, named = self._keys, _columns(self._keys.prompt or "")
-        prompts = _filled(table, keys.prompt, PROMPT_COLUMNS)
-        references = _filled(table, keys.reference, REFERENCE_COLUMNS)
-        # A probability is that of the reference as it was typed, with the indentation of code.
-        trim = str.strip if self.generates else str.rstrip
-        references = [as_one(map(trim, accepted(text))) for text in references]
-        sources = _filled(table, None, [*named, *PROMPT_COLUMNS])
-        default = [column for column in PROMPT_COLUMNS if column in table.columns][:1]
-        cells = [single_texts(table, column) for column in (named if keys.prompt else default)]
-        documents = merge_copies(prompts, table.documents)
-        return [
-            Example(
-                *(table.ids[row], documents[row], prompts[row], sources[row], references[row], ""),
-                cells=tuple(column[row] for column in cells),
-                separator=keys.separator,
+        templates = self._keys.prompt or [_first_of(table, PROMPT_COLUMNS)]
+        turns = [row % len(templates) for row in range(len(table))]
+        prompts = _prompts(table, templates, {})
+        others = {
+            name: _prompts(table, [other], {})
+            if isinstance(other, str)
+            else _prompts(table, templates, other)
+            for name, other in self._keys.others.items()
+        }
+        sources = filled(table, _first_of(table, [*columns_of(*templates), *PROMPT_COLUMNS]))
+        documents = merge_copies((text for text, _ in prompts), table.documents)
+        examples = []
+        for row, ((text, fields), reference) in enumerate(
+            zip(prompts, self._references(table), strict=True)
+        ):
+            example = Example(
+                *(table.ids[row], documents[row], text, sources[row], reference, ""),
+                cells=tuple(text[at.start : at.stop] for _, at in fields),
+                separator=self._keys.separator,
+                template=turns[row],
+                fields=fields,
             )
-            for row in range(len(table))
-        ]
+            counterfactuals = {
+                name: replace(example, prompt=each[row][0], fields=each[row][1])
+                for name, each in others.items()
+            }
+            examples.append(replace(example, counterfactuals=counterfactuals))
+        return examples
+
+    def _references(self, table: Corpus) -> list[str]:
+        """Two answers are kept as a list of the right one and the wrong one."""
+        # A probability is that of the reference as it was typed, with the indentation of code.
+        keys, trim = self._keys, str.strip if self.generates else str.rstrip
+        templates = keys.answers or [keys.reference or _first_of(table, REFERENCE_COLUMNS)]
+        references = []
+        for id_, *texts in zip(table.ids, *(filled(table, t) for t in templates), strict=True):
+            answers = [trim(answer) for text in texts for answer in accepted(text)]
+            if (
+                keys.answers
+                and not len(answers) == len({answer.strip() for answer in answers}) == 2
+            ):
+                raise CausalcheckError(
+                    f"Row {id_} of {table.name} has the answers {answers}. Give it one right "
+                    "answer, and one that differs from it."
+                )
+            references.append(as_one(answers))
+        return references
 
 
-def _columns(template: str) -> list[str]:
-    return [column_key(name) for _, name, _, _ in Formatter().parse(template) if name]
+def _first_of(table: Corpus, columns: Sequence[str]) -> str:
+    """A template of the first of them that the file has, or else an empty one."""
+    return next((f"{{{name}}}" for name in columns if name in table.columns), "")
 
 
-def _filled(table: Corpus, template: str | None, defaults: Sequence[str]) -> list[str]:
-    """Without a template, the first of the default columns that the file has, or else nothing."""
-    if template is None:
-        template = next((f"{{{name}}}" for name in defaults if name in table.columns), "")
-    # Not str.format, which would take a dot in a column's name for an attribute.
-    parts: list[Sequence[str]] = [[""] * len(table)]
-    for literal, name, _, _ in Formatter().parse(template):
-        parts += [[literal] * len(table), *([table.column(column_key(name))] if name else [])]
-    # A list of answers fills the template once for each.
-    return [as_one(map("".join, product(*map(accepted, row)))) for row in zip(*parts, strict=True)]
+def _prompts(
+    table: Corpus, templates: Sequence[str], instead: Mapping[str, str]
+) -> list[tuple[str, tuple[tuple[str, range], ...]]]:
+    """Each row's prompt and fields. `instead` has templates for some of those."""
+    cells = {name: single_texts(table, name) for name in columns_of(*templates, *instead.values())}
+    cells |= {column_key(name): filled(table, template) for name, template in instead.items()}
+    return [
+        located(templates[row % len(templates)], {name: each[row] for name, each in cells.items()})
+        for row in range(len(table))
+    ]

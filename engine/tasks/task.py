@@ -13,7 +13,7 @@ from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.hub import HubFiles
-from causalcheck.engine.metrics.metric import Metric, MetricModels
+from causalcheck.engine.metrics.metric import Metric, MetricModels, Reads
 from causalcheck.engine.metrics.table import metric_named
 from causalcheck.engine.sections import Names, Section, Template
 
@@ -44,7 +44,7 @@ class Prompts(Section):
 
 
 def _scores_outputs(name: str) -> str:
-    if metric_named(name).of_answers:
+    if metric_named(name).reads != "output":
         raise ValueError(f"{name} scores no output, so it is no measure of quality")
     return name
 
@@ -68,8 +68,8 @@ class Defaults:
     prompts: Prompts
     metrics: Metrics
     smallest_effect: SmallestEffect
-    has_sae: bool
-    """Whether features may be matched, which takes discovery rows."""
+    holds_rows_out: bool
+    """Whether features may be matched or sites scanned, which takes discovery rows."""
 
 
 class Task(ABC):
@@ -77,6 +77,8 @@ class Task(ABC):
 
     templates: Sequence[str] = ("{text}",)
     downloads: Sequence[HubFiles] = ()
+    counterfactuals: Sequence[str] = ()
+    """Their names."""
     function_file: str | None = None
     """If its metric is a user's function."""
 
@@ -105,9 +107,13 @@ class Task(ABC):
         return self.read()
 
     @property
+    def reads(self) -> Reads:
+        return next(iter(self.metrics.values())).reads
+
+    @property
     def generates(self) -> bool:
         """False where given answers are scored."""
-        return not any(metric.of_answers for metric in self.metrics.values())
+        return self.reads == "output"
 
     @property
     def is_downloaded(self) -> bool:
@@ -126,8 +132,8 @@ class Task(ABC):
         """The examples on which anything may be chosen."""
         if not self.splits[0]:
             raise CausalcheckError(
-                "Features are matched on discovery rows, and the task has none. "
-                f"Set tasks.{self.name}.discovery_rows."
+                "Features are matched and sites are scanned on discovery rows, and the task has "
+                f"none. Set tasks.{self.name}.discovery_rows."
             )
         return self.splits[0]
 

@@ -85,6 +85,10 @@ class TranslationStudy(CoreStudy):
     dose_response: DoseResponse = DoseResponse()
 
     @property
+    def has_feature(self) -> bool:
+        return super().has_feature or self.selection is not None
+
+    @property
     def has_sae(self) -> bool:
         return super().has_sae or self.selection is not None
 

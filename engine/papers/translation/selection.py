@@ -65,7 +65,7 @@ class Selector:
 
     def _measure(self, features: Sequence[Direction]) -> list[Candidate]:
         edits, executor = self._experiment.study.edits, self._experiment.executor
-        generate, setting = self._experiment.verbs[0], self._rule.settings[0]
+        generate, setting = self._experiment.verbs["output"], self._rule.settings[0]
         doses = edits.amplify, edits.ablate
         pairs = [[Scale(feature, dose, edits.at) for dose in doses] for feature in features]
         arms: list[Arm] = [None, *(arm for pair in pairs for arm in pair)]

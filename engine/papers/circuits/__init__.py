@@ -1,0 +1,1 @@
+"""Circuits: components that are patched or ablated, scans of them, and papers' interventions."""
