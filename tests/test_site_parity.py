@@ -44,6 +44,9 @@ def test_each_site_and_edit_on_real_weights(name, oracles_dtype):
     prompts, sources = ["Mary met John, and John thanked"], ["Anna met Paul, and Tom thanked"]
     arms = each_site_and_edit(model, sources, ["Kate saw Bob, and Tim called", *sources])
     assert_parity(model, oracle, prompts, [" Mary"], [" John"], arms, new_tokens=2)
+    # Only weights of a real size are packed, so the small models do not show this for them.
+    beside = model.logit_difference(prompts, [" Mary"], [" John"], list(map(edits, arms)))
+    assert model.logit_difference(prompts, [" Mary"], [" John"], [edits(arms[8])]) == beside[8:9]
 
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt2"])

@@ -67,7 +67,7 @@ class PackedLinear(nn.Module):
             self._threads = torch.get_num_threads()
         rows = inputs.flatten(0, -2)
         outputs = _joined([self._product(rows, block) for block in self._blocks], 1)
-        outputs = outputs if self._bias is None else outputs + self._bias
+        outputs = outputs if self._bias is None else outputs.add_(self._bias)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
     @cached_property

@@ -196,11 +196,11 @@ def _answer_scores(
 def _divergence(network: Network, states: Tensor, clean: Indices, edited: Indices) -> Tensor:
     """KL(clean || edited) for each pair of places; NaN on overflow."""
     places, which = np.unique([clean, edited], return_inverse=True)
-    logits, finite = network.logits(take(states, places))
-    logs = logits.log_softmax(-1).where(finite[:, None], torch.nan)
+    logs, finite = network.logits(take(states, places))
+    logs = logs.log_softmax(-1).masked_fill_(~finite[:, None], torch.nan)
     before, after = (take(logs, each) for each in which.reshape(2, -1))
     # Several threads would share the sum of a lone row, and round it in another way.
-    terms = pad_rows((before - after).mul_(before.exp_()))
+    terms = pad_rows(after.neg_().add_(before).mul_(before.exp_()))
     return terms.sum(-1)[: len(clean)].clamp(min=0)
 
 
