@@ -61,10 +61,9 @@ def scan(grid: HeatMap) -> str:
     reach = np.abs(values).max() or 1.0
     with _canvas(WIDTH, 1.4 + 0.22 * len(grid.rows)) as (figure, svg):
         axes = figure.subplots()
+        steps = np.linspace(-reach, reach, 42)  # with more, the bar would be a bitmap
         mesh = axes.pcolormesh(values, cmap="PuOr_r", vmin=-reach, vmax=reach)
-        figure.colorbar(mesh, label=grid.unit, location="top", aspect=40).solids.set_rasterized(
-            False
-        )  # type: ignore[union-attr]
+        figure.colorbar(mesh, label=grid.unit, location="top", aspect=40, boundaries=steps)
         for row, column in np.argwhere(np.abs(values) >= reach / 5):
             colour = "white" if abs(value := values[row, column]) > 0.6 * reach else INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "in_layout": False}

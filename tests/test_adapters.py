@@ -9,7 +9,6 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 from causalcheck.engine import CausalcheckError, Model
 from causalcheck.engine.model.checkpoint import (
@@ -21,6 +20,7 @@ from causalcheck.engine.model.checkpoint import (
 
 import tiny
 from oracle import SiteOracle
+from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 

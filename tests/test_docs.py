@@ -13,7 +13,9 @@ def samples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("sample", samples("api.md", "python")[1:], ids=["engine", "transcoders"])
+@pytest.mark.parametrize(
+    "sample", samples("api.md", "python")[1:], ids=["engine", "sites", "transcoders"]
+)
 def test_the_apis_samples(sample, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(sample, {})

@@ -7,7 +7,6 @@ import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 from causalcheck.engine import Add, CausalcheckError, Direction, Model, Sae, Scale, Set
 from causalcheck.engine.model.checkpoint import find_checkpoint
@@ -16,6 +15,7 @@ from causalcheck.engine.model.sites import Site
 
 import tiny
 from oracle import Change, SiteOracle, edits
+from site_cases import PROMPTS, REFERENCES, SOURCES, assert_parity, each_site_and_edit
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ from unittest import mock
 
 import pytest
 import torch
-from site_cases import PROMPTS, REFERENCES, SOURCES, each_site_and_edit
 
 from causalcheck.engine import CausalcheckError, Model, Set
 from causalcheck.engine.model.architecture import Shape
@@ -22,6 +21,7 @@ from causalcheck.engine.model.sites import Site
 
 import tiny
 from oracle import edits
+from site_cases import PROMPTS, REFERENCES, SOURCES, each_site_and_edit
 
 HEAD, MLP = [Site("head", 1, 2)], [Site("mlp", 1)]
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from test_docs import ROOT, samples
 
 from causalcheck.engine import CausalcheckError, Condition, Lab, Scale, add_metric, load_study
 from causalcheck.engine.metrics.table import METRICS
 from causalcheck.engine.tasks.kinds import TASK_KINDS
 from causalcheck.fixtures import Trial
+
+from test_docs import ROOT, samples
 
 SOURCES = [
     f for part in ("engine", "fixtures", "reports", "claims") for f in (ROOT / part).rglob("*.py")

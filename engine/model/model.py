@@ -213,10 +213,34 @@ class Model:
         return _values(found, len(arms))
 
     def divergence_rows(
-        self, rows: Sequence[Row], arms: Sequence[Arm], progress: str | None = None
+        self, rows: Sequence[Row], arms: Sequence[Arm], against: Sequence[Tokens] | None = None
     ) -> list[tuple[float, int]]:
-        """For rows of tokens that each have their own arm: the KL divergence, and `fired`."""
-        return self._run(lambda job: verbs.divergences(job, progress), rows, arms)
+        """For rows of tokens that each have their own arm: the KL divergence, and `fired`.
+
+        `against` gives each row another prompt, whose unedited run it is set against.
+        """
+        others = {i: p for i, p in enumerate(against or ()) if p != rows[i].prompt}
+        own = {index: row for index, row in enumerate(rows) if index not in others}
+        found = dict(
+            zip(
+                own,
+                self._run(lambda j: verbs.divergences(j, None), [*own.values()], arms),
+                strict=True,
+            )
+        )
+        if others:
+            both = [rows[index] for index in others]
+            both += [
+                Row(prompt, len(arms), rows[index].continuation) for index, prompt in others.items()
+            ]
+            found.update(
+                zip(
+                    others,
+                    self._run(lambda j: verbs.divergences_between(j, None), both, [*arms, None]),
+                    strict=True,
+                )
+            )
+        return [found[index] for index in range(len(rows))]
 
     @torch.inference_mode()
     def next_token(self, states: Tensor) -> Tensor:

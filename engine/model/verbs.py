@@ -133,6 +133,23 @@ def divergences(job: Job, label: str | None) -> list[tuple[float, int]]:
     return [results[index] for index in range(len(job.rows))]
 
 
+@torch.inference_mode()
+def divergences_between(job: Job, label: str | None) -> list[tuple[float, int]]:
+    """As `divergences`, where each row of the first half is set against its like in the second."""
+    states: dict[int, tuple[Tensor, int]] = {}
+    for fed, output, predicting in _predictions(job, label):
+        each = (take(output.states, output.place[tokens]) for tokens in predicting)
+        states.update(zip(fed.indices, zip(each, fed.fired, strict=True), strict=True))
+    results, half = [], len(job.rows) // 2
+    for (edited, fired), (clean, _) in ((states[i], states[half + i]) for i in range(half)):
+        both, places = torch.cat([clean, edited]), np.arange(len(clean))
+        values = [
+            _divergence(job.network, both, p, p + len(clean)) for p in _chunks(job.network, places)
+        ]
+        results.append((float(torch.cat(values).mean()), fired))
+    return results
+
+
 @torch.enable_grad()
 def gradients(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
     """For a job of one row: its continuation's log-probability, by each layer's output."""

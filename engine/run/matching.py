@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.data.example import Example
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.model.edits import At
@@ -18,7 +19,7 @@ from causalcheck.engine.study.schema import CoreStudy
 def edited_states(
     executor: Executor, study: CoreStudy, examples: Sequence[Example], feature: Direction, at: At
 ) -> Tensor:
-    """The states where an edit of the feature would apply, with references standing in for outputs."""
+    """The states that an edit of the feature would meet, with references in place of outputs."""
     model = executor.model
     encoded = model.tokenizer.encode_continued(
         [example.prompt for example in examples],
@@ -36,13 +37,17 @@ def edited_states(
         for row, (prompt, _) in zip(rows, encoded, strict=True)
     ]
     label = executor.label("Reading states for a control")
-    # A transcoder's feature is written to the layer's output, wherever it is read.
-    layer, site = feature.layer, "output" if feature.site.startswith("mlp_") else feature.site
+    layer, site = feature.layer, feature.site
     return torch.cat(model.read(rows, positions, [layer], progress=label, sites=[site])[layer])
 
 
 def matched_features(feature: Direction, sae: Sae, states: Tensor, draws: int) -> list[Direction]:
     """The other features that fire about as often, each rescaled to the same mean displacement."""
+    if sae.site != feature.site:
+        raise CausalcheckError(
+            f"{sae.name} reads a layer's {sae.site}, and the feature its {feature.site}, so none "
+            "of its features can be matched with it. Use an SAE of the same site."
+        )
     firing = (sae.encode(states) > 0).float().mean(0)
     distance = (firing - (feature.activation(states) != 0).float().mean()).abs()
     size, matched = _mean_displacement(feature, states), list[Direction]()

@@ -15,6 +15,11 @@ from causalcheck.engine.stats.units import figure, in_unit
 
 CLEAR_OF_ZERO = 4
 """In standard errors. A share of a baseline that is nearer to zero could be anything."""
+STATES = {
+    "supported": "shown",
+    "refuted": "ruled out",
+    "inconclusive": "neither shown nor ruled out",
+}
 
 
 def share_left(
@@ -61,12 +66,10 @@ def judge_share(finding: Finding, low: float, high: float | None, level: float) 
     inside = max(effect.p_beyond(end, side) for end, side in ends)
     found = decide(inside, min(effect.p_beyond(end, -side) for end, side in ends), level)
     wanted = f"at least {low:z.0f}%" if high is None else f"from {low:z.0f}% to {high:z.0f}%"
-    state = {"supported": "shown", "refuted": "ruled out"}.get(
-        found.verdict, "neither shown nor ruled out"
-    )
     return found.because(
         f"{share.percent:z.0f}% of the baseline is left (95% interval {share.ci[0]:z.0f}% to "
-        f"{share.ci[1]:z.0f}%), so it is {state} that {wanted} is."
+        f"{share.ci[1]:z.0f}%). "
+        f"That {wanted} is left is {STATES[found.verdict]}."
     )
 
 
@@ -91,12 +94,12 @@ def judge_portion(part: Finding, whole: Finding, portion: float, level: float) -
         unseen=(part.unseen[0] + portion * down, part.unseen[1] + portion * up),
     )
     found = decide(max(part.p, excess.p_beyond(0, part.sign)), excess.p_short_of(0), level)
-    state = {"supported": "shown", "refuted": "ruled out"}.get(
-        found.verdict, "neither shown nor ruled out"
+    covered = part.sign * part.estimate / abs(whole.estimate)
+    change, gap = (
+        figure(x, part.smallest_effect, "") for x in (part.estimate, abs(whole.estimate))
     )
-    change, gap = figure(part.estimate, part.smallest_effect), abs(whole.estimate)
     return found.because(
-        f"The change of {in_unit(change, part)} is {part.sign * part.estimate / gap:z.0%} of the gap of "
-        f"{in_unit(figure(gap, part.smallest_effect, sign=''), part)} between the two prompts. "
-        f"It is {state} that it is at least {portion:.0%}."
+        f"The change of {in_unit(change, part)} is {covered:z.0%} of the gap of "
+        f"{in_unit(gap, part)} between the two prompts. That it is at least {portion:.0%} is "
+        f"{STATES[found.verdict]}."
     )

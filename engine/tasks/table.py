@@ -114,9 +114,8 @@ class TableSection(TaskSection):
             for field in (
                 set(map(column_key, other)) - set(fields) if isinstance(other, dict) else ()
             ):
-                raise ValueError(
-                    f"'{name}' fills '{field}', which is no field of the prompt. {suggest(field, dict.fromkeys(fields))}"
-                )
+                remedy = suggest(field, dict.fromkeys(fields))
+                raise ValueError(f"'{name}' fills '{field}', which the prompt lacks. {remedy}")
         return self
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -13,10 +14,10 @@ from causalcheck.engine.data.example import Example
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.model.architecture import Shape
 from causalcheck.engine.model.checkpoint import shape_of
-from causalcheck.engine.model.edits import NAMED_POSITIONS, Ablate, At, Patch, SiteEdit
+from causalcheck.engine.model.edits import Ablate, Patch, SiteEdit
 from causalcheck.engine.model.sites import Site, SiteKind
 from causalcheck.engine.model.tokenizer import Tokens
-from causalcheck.engine.papers.circuits.layouts import Layout
+from causalcheck.engine.papers.circuits.layouts import Layout, counts_from_the_end
 
 if TYPE_CHECKING:
     from causalcheck.engine.run.experiment import Experiment
@@ -42,64 +43,40 @@ class ArmBuilder:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
         self._parts, self._layout = cache(self._drawn_parts), cache(self._new_layout)
-        self._references, self._others = cache(self._alike), cache(self._all_but)
+        self._sources, self._own_prompts = cache(self._sources_like), cache(self._prompts_of)
+        self._others = cache(self._all_but)
 
     @cached_property
     def shape(self) -> Shape:
         return shape_of(self._experiment.executor.folder)
 
     def of(self, recipe: Recipe, example: Example) -> list[SiteEdit]:
-        parts, own = self._parts(recipe), self._layout(example.setting, example)
-        if recipe.source not in example.counterfactuals:
-            return self._elsewhere(recipe, example)
-        source = self._layout(example.setting, example.counterfactuals[recipe.source])
-        edits = []
-        for sites, at in self._outside(parts, own) if recipe.outside else parts:
-            from_the_end = at in ("last_prompt_token", "every_step") or (
-                isinstance(at, list) and max(at) < 0
-            )
-            where: At | list[int] = at if from_the_end or at in NAMED_POSITIONS else own.indices(at)  # type: ignore[assignment]
-            if recipe.edit != "zero" and not from_the_end:
-                own.check_lines_up(source)
-            if recipe.edit in ("patch", "restore"):
-                taken = own if recipe.edit == "restore" else source
-                edits.append(Patch(sites, [taken.tokens], where, direct=recipe.direct))
-            else:
-                references = (
-                    self._references(example.setting, recipe.source, example, from_the_end)
-                    if recipe.edit == "mean"
-                    else None
-                )
-                edits.append(Ablate(sites, references, where, direct=recipe.direct))
-        return edits
-
-    def every(self, kind: SiteKind) -> list[Site]:
-        each = {"head": self.shape.heads, "neuron": self.shape.neurons}.get(kind)
-        indices = [None] if each is None else range(each)
-        return [Site(kind, layer, index) for layer in range(self.shape.layers) for index in indices]
-
-    def _elsewhere(self, recipe: Recipe, example: Example) -> list[SiteEdit]:
-        """On a task without the counterfactual, a mean is over the task's own prompts."""
-        if recipe.edit not in ("mean", "zero") or not recipe.parts:
+        own, parts = self._layout(example.setting, example), self._parts(recipe)
+        if recipe.source not in example.counterfactuals and recipe.edit not in ("mean", "zero"):
             raise CausalcheckError(
-                f"{example.setting} has no counterfactual '{recipe.source}' to patch from. Add it."
+                f"{example.setting} has no counterfactual '{recipe.source}'. Add it."
             )
-        own = self._layout(example.setting, example)
-        references = (
-            self._references(example.setting, None, None, True) if recipe.edit == "mean" else None
-        )
-        edits: list[SiteEdit] = []
-        for sites, at in (
-            self._outside(self._parts(recipe), own) if recipe.outside else self._parts(recipe)
-        ):
-            if recipe.edit == "zero" and at not in NAMED_POSITIONS:
-                edits.append(Ablate(sites, None, own.indices(at), direct=recipe.direct))
-            else:
-                where: At = at if at in NAMED_POSITIONS else "all_positions"  # type: ignore[assignment]
-                edits.append(Ablate(sites, references, where, direct=recipe.direct))
-        return edits
+        parts = self._outside(parts, own) if recipe.outside else parts
+        return [self._edit(recipe, own, sites, at) for sites, at in parts]
 
-    def _outside(self, parts: tuple[Part, ...], own: Layout) -> list[Part]:
+    def _edit(
+        self, recipe: Recipe, own: Layout, sites: tuple[Site, ...], at: str | list[int]
+    ) -> SiteEdit:
+        example, where = own.example, own.position(at)
+        if recipe.edit == "zero":
+            return Ablate(sites, None, where, direct=recipe.direct)
+        if recipe.source not in example.counterfactuals:
+            return Ablate(sites, self._own_prompts(example.setting), where, direct=recipe.direct)
+        source = self._layout(example.setting, example.counterfactuals[recipe.source])
+        if must_line_up := not counts_from_the_end(where):
+            own.check_lines_up(source)
+        if recipe.edit == "mean":
+            references = self._sources(example.setting, example, recipe.source, must_line_up)
+            return Ablate(sites, references, where, direct=recipe.direct)
+        taken = own if recipe.edit == "restore" else source
+        return Patch(sites, [taken.tokens], where, direct=recipe.direct)
+
+    def _outside(self, parts: tuple[Part, ...], own: Layout) -> tuple[Part, ...]:
         kept: list[set[Site]] = [set() for _ in own.tokens]
         for sites, at in parts:
             for index in own.indices(at):
@@ -108,12 +85,19 @@ class ArmBuilder:
         for index, here in enumerate(kept):
             alike.setdefault(frozenset(here), []).append(index)
         kinds = frozenset(site.kind for sites, _ in parts for site in sites)
-        return [(others, at) for here, at in alike.items() if (others := self._others(kinds, here))]
+        return tuple(
+            (rest, at) for here, at in alike.items() if (rest := self._others(kinds, here))
+        )
 
     def _all_but(self, kinds: frozenset[SiteKind], kept: frozenset[Site]) -> tuple[Site, ...]:
-        return tuple(
-            site for kind in sorted(kinds) for site in self.every(kind) if site not in kept
+        each: dict[str, int] = {"head": self.shape.heads, "neuron": self.shape.neurons}
+        every = (
+            Site(kind, layer, index)
+            for kind in sorted(kinds)
+            for layer in range(self.shape.layers)
+            for index in (range(each[kind]) if kind in each else [None])
         )
+        return tuple(site for site in every if site not in kept)
 
     def _drawn_parts(self, recipe: Recipe) -> tuple[Part, ...]:
         """A draw may hold some of the part's own sites. Without them, the rank would not be fair
@@ -141,19 +125,20 @@ class ArmBuilder:
             replace(example, setting=setting), experiment.executor.tokenizer, chat, is_scored
         )
 
-    def _alike(
-        self, setting: str, source: str | None, example: Example | None, from_the_end: bool
+    def _sources_like(
+        self, setting: str, example: Example, source: str, must_line_up: bool
     ) -> tuple[Tokens, ...]:
-        """The prompts of a mean: the source of each row of that template that lines up."""
-        rows = [row for split in self._experiment.tasks[setting].splits for row in split]
-        if example is None or source is None:
-            return tuple(self._layout(setting, row).tokens for row in rows[:MOST_REFERENCES])
-        own = self._layout(setting, example)
-        sources = (
-            self._layout(setting, row.counterfactuals[source])
-            for row in rows
-            if row.template == example.template
+        """The prompts of a mean: the source of each row of the example's template."""
+        own, rows = self._layout(setting, example), chain(*self._experiment.tasks[setting].splits)
+        alike = (
+            self._layout(setting, r.counterfactuals[source])
+            for r in rows
+            if r.template == example.template
         )
-        return tuple(each.tokens for each in sources if from_the_end or own.lines_up_with(each))[
-            :MOST_REFERENCES
-        ]
+        fitting = (each.tokens for each in alike if own.lines_up_with(each) or not must_line_up)
+        return tuple(islice(fitting, MOST_REFERENCES))
+
+    def _prompts_of(self, setting: str) -> tuple[Tokens, ...]:
+        """The prompts of a mean on a task that has no counterfactual."""
+        rows = islice(chain(*self._experiment.tasks[setting].splits), MOST_REFERENCES)
+        return tuple(self._layout(setting, row).tokens for row in rows)

@@ -1,12 +1,12 @@
 """Where a template's fields lie among a prompt's tokens, and whether two prompts line up."""
 
-import re
 from dataclasses import dataclass
+from typing import cast
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.errors import CausalcheckError, suggest
-from causalcheck.engine.model.edits import NAMED_POSITIONS
+from causalcheck.engine.model.edits import NAMED_POSITIONS, At
 from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
 
 
@@ -33,6 +33,13 @@ class Layout:
             ]
             fields.append((name, range(inside[0], inside[-1] + 1) if inside else range(0)))
         return cls(example, tokens, tuple(fields))
+
+    def position(self, at: str | list[int]) -> At | list[int]:
+        """As an edit takes it."""
+        if at in NAMED_POSITIONS:
+            return cast(At, at)
+        indices = self.indices(at)
+        return at if isinstance(at, list) and counts_from_the_end(at) else indices
 
     def indices(self, at: str | list[int]) -> list[int]:
         """From 0."""
@@ -76,10 +83,16 @@ class Layout:
         return f"Row {self.example.id} of {self.example.setting}"
 
     def _of_a_field(self, at: str) -> list[int]:
-        name, offset = re.fullmatch(r"(.*?)(?:\s*\+\s*(\d+))?", at, re.S).groups()  # type: ignore[union-attr]
+        name, plus, offset = (part.strip() for part in at.rpartition("+"))
+        name, offset = (name, offset) if plus and offset.isdecimal() else (at, "")
         if not (places := [tokens for field, tokens in self.fields if field == column_key(name)]):
             known = dict.fromkeys([*NAMED_POSITIONS, *(field for field, _ in self.fields)])
             raise CausalcheckError(f"{self._row} has no position '{name}'. {suggest(name, known)}")
         if offset:
             return [tokens[-1] + int(offset) for tokens in places if tokens]
         return [index for tokens in places for index in tokens]
+
+
+def counts_from_the_end(at: At | list[int]) -> bool:
+    """Such positions line up in prompts of any lengths."""
+    return max(at) < 0 if isinstance(at, list) else at != "all_positions"

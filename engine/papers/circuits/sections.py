@@ -35,7 +35,7 @@ def _name_or_indices(value: object) -> object:
     indices = indices if isinstance(indices, list) else [indices]
     if not indices or not all(re.fullmatch(r"\s*-?\d+\s*", str(index)) for index in indices):
         raise ValueError("give a position's name, a field of the prompt, or token indices")
-    return list(map(int, indices))
+    return [int(str(index)) for index in indices]
 
 
 Indexed = Annotated[str, BeforeValidator(_layer_and_index)]

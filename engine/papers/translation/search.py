@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from causalcheck.engine.digest import digest, source_digest
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.choice import FeatureId
 from causalcheck.engine.features.direction import Direction
 from causalcheck.engine.model.edits import Arm, Scale
@@ -77,6 +78,11 @@ class Discoverer:
         with progress_bar(self._executor.label("Discovery, stage 1"), len(states)) as bar:
             for layer in self._rule.layers:
                 sae, hidden = self._dictionaries.load(layer), states.pop(layer)
+                if sae.site != "output":
+                    raise CausalcheckError(
+                        f"Discovery reads the residual stream, and {sae.name} is an SAE of a "
+                        f"layer's {sae.site}. Give [dictionaries] of the residual stream."
+                    )
                 for (setting, position), places in spots.items():
                     if position == LAST_PROMPT_TOKEN:
                         continue
