@@ -4,7 +4,6 @@ python benchmarks/scan.py [--at last_prompt_token all_positions] [--peers hooks 
 """
 
 import argparse
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ import transformers
 from timing import timed
 from torch import Tensor
 
-from causalcheck.engine import Model
+from causalcheck.engine import Model, load_study
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.edits import At, Patch
 from causalcheck.engine.model.sites import Site
@@ -37,23 +36,14 @@ class Example:
 
 
 def ioi_examples(count: int) -> list[Example]:
-    """Each source is its prompt with three other names, so they differ from the first name on."""
-    templates = [
-        "When {} and {} went to the {}, {} gave a drink to",
-        "After {} and {} left the {}, {} handed the keys to",
-        "Then {} and {} met at the {}, and {} passed a book to",
-        "While {} and {} were working at the {}, {} sent a note to",
-    ]
-    names = ["Mary", "John", "Anna", "Paul", "Kate", "Tom", "Lisa", "Mark", "Sarah", "David"]
-    draw, examples = random.Random(0), []
-    for number in range(count):
-        receiver, giver, a, b, c = draw.sample(names, 5)
-        place, template = draw.choice(["store", "park", "school"]), templates[number % 4]
-        prompt = template.format(*draw.sample([receiver, giver], 2), place, giver)
-        examples.append(
-            Example(prompt, template.format(a, b, place, c), f" {receiver}", f" {giver}")
+    """The discovery rows of `gpt2-ioi` and then its others, each with its ABC prompt."""
+    discovery, evaluation = load_study("gpt2-ioi").task_of["ioi"].splits
+    return [
+        Example(
+            each.prompt, each.counterfactuals["counterfactual"].prompt, *each.answers(chat=False)
         )
-    return examples
+        for each in [*discovery, *evaluation][:count]
+    ]
 
 
 def engine_scan(model: Model, examples: Sequence[Example], at: At) -> Tensor:

@@ -46,7 +46,6 @@ def _rendered(report: Report, examples: Examples | None) -> str:
         .get_template("report.html.jinja")
         .render(
             report=report,
-            summary=summary,
             against_the_paper=published.against_the_paper(report),
             grids=_grids(report),
             forests=list(figures.forests(report)),

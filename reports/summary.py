@@ -152,8 +152,9 @@ def closing_table(report: Report) -> str:
     ]
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     lines += caveats(report)
-    if (origin := report.provenance) and origin.feature:
-        lines.append(f"Feature: {origin.feature.name}, layer {origin.feature.layer}.")
+    if origin := report.provenance:
+        if origin.feature:
+            lines.append(f"Feature: {origin.feature.name}, layer {origin.feature.layer}.")
         generated = report.work.generated_tokens
         lines.append(f"Generated {generated:,} tokens ({origin.dtype}, {origin.device}).")
     return "\n".join(lines)

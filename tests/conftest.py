@@ -13,6 +13,7 @@ from hypothesis import settings
 from causalcheck.engine import Model
 from causalcheck.reports.cli import main
 
+import known_circuit
 import planted
 import tiny
 from oracle import Oracle
@@ -105,6 +106,11 @@ def oracle(pair_of):
 @pytest.fixture(scope="session")
 def planted_study(tmp_path_factory):
     return planted.save_study(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture(scope="session")
+def circuit_study(tmp_path_factory):
+    return known_circuit.save_study(tmp_path_factory.mktemp("circuit"))
 
 
 @dataclass

@@ -45,6 +45,8 @@ SHARED = [
     "shared_features_concentrate_in_some_layers",
 ]
 ACROSS_LANGUAGES = ["the_working_range_is_narrower", "matching_positions_keep_the_answer"]
+CIRCUIT = ["necessary", "sufficient", "beats_random_sets"]
+EXPERIMENT = ["intervention", "control", "published_share"]
 SOURCE = [
     "unedited_probabilities",
     "steered_probabilities",
@@ -144,6 +146,22 @@ CASES = {
     "a graph of idle features": entities(
         "circuit", refuted=["a_graphs_features_beat_the_disjoint_control"], graphs__g="@idle.json"
     ),
+    "the S-inhibition heads": Planted("circuit", [*CIRCUIT, "leaves_other_tasks_alone", "scan"]),
+    "a head that works against the task": Planted(
+        "circuit",
+        refuted=[*CIRCUIT, "scan"],
+        keys={
+            "component__heads": "10.7,11.10",
+            "scan": "{of='mlps', positions='giver+3'}",
+        },
+    ),
+    "the first MLP, which every task needs": Planted(
+        "circuit", refuted=["leaves_other_tasks_alone"], keys={"component__mlps": 0}
+    ),
+    "a paper's experiment": Planted("experiment", EXPERIMENT),
+    "the same, with the wrong heads": Planted(
+        "experiment", refuted=EXPERIMENT, keys={"components__mine__heads": "10.7,11.10"}
+    ),
     "true published values": entities("sharing", SOURCE, **source("@true.csv")),
     "false published values": entities("sharing", refuted=SOURCE, **source("@false.csv")),
 }
@@ -195,16 +213,18 @@ def entity_study(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_planted_case(run, planted_study, entity_study, name):
+def test_a_planted_case(run, planted_study, entity_study, circuit_study, name):
     case = CASES[name]
-    study = entity_study if case.study == "entities" else planted_study.with_stem(case.study)
+    near = {"entities": entity_study, "circuit": circuit_study, "experiment": circuit_study}
+    study = near.get(case.study, planted_study)
+    study = study if case.study == "entities" else study.with_stem(case.study)
     keys = {
         key: study.with_name(value[1:]) if str(value).startswith("@") else value
         for key, value in case.keys.items()
     }
     expected = dict.fromkeys(case.supported, "supported") | dict.fromkeys(case.refuted, "refuted")
     # One setting or language is enough, but for the claims that span them.
-    selection = " or ".join(f"test_{claim}" for claim in expected)
+    selection = " or ".join(f"test_{claim}{'[' * (claim in EXPERIMENT)}" for claim in expected)
     selection = f"({selection}) and not de2fr and (not [fr] or narrower or position)"
     result = run("-k", selection, study=study, **keys)
     found = {re.search(r"::test_(\w+)", c["id"])[1]: c for c in result.report["claims"]}

@@ -205,7 +205,7 @@ def test_a_difference_of_means_is_read_on_both_sides_of_its_zero():
 
 @pytest.mark.parametrize("file", ["adapter_config.json", "adapter_model.safetensors"])
 @pytest.mark.parametrize("with_base", [True, False])
-def test_an_adapter_is_refused_by_name(folder_of, tmp_path, file, with_base):
+def test_a_broken_adapter_is_refused_by_name(folder_of, tmp_path, file, with_base):
     if with_base:
         shutil.copytree(folder_of("llama"), tmp_path, dirs_exist_ok=True)
     (tmp_path / file).write_text("{}")

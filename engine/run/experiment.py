@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,7 +50,7 @@ class Experiment:
         self.scores = Scores(self.resources)
         self.papers = [paper(self) for paper in self.paper_types]
         self._examples: dict[Sample, list[Example]] = {}
-        self._asked: dict[tuple[Sample, str | None], list[tuple[Example, Hashable]]] = {}
+        self._unseen: set[Sample] = set()
 
     def paper(self, kind: type[P]) -> P:
         return next(paper for paper in self.papers if isinstance(paper, kind))
@@ -77,22 +77,28 @@ class Experiment:
         return self.scores.loaded(self.tasks[setting].metric(measure))
 
     def requests(self, sample: Sample, arms: Arms) -> list[Request]:
+        examples = self.examples(sample)
+        if sample not in self._unseen and self.study.has_feature and not sample.is_discovery:
+            self.study_feature.check_unseen(self.tasks[sample.setting], examples)
+            self._unseen.add(sample)
+        return self.requests_for(sample.setting, examples, arms)
+
+    def requests_for(self, setting: str, examples: Sequence[Example], arms: Arms) -> list[Request]:
         """One for each example or, where answers are scored, for each of its answers."""
         from causalcheck.engine.run.requests import Request
 
-        verb, on = self.verb_of(sample.setting), arms.on if isinstance(arms, OwnArms) else None
-        if (sample, on) not in self._asked:
-            examples = self.examples(sample)
-            if self.study.has_feature and not sample.is_discovery:
-                self.study_feature.check_unseen(self.tasks[sample.setting], examples)
-            prompts = (
-                (each, (each.counterfactuals[on] if on else each).prompt) for each in examples
+        verb = self.verb_of(setting)
+        if not isinstance(arms, OwnArms):
+            return [
+                Request(verb, arms, given) for e in examples for given in verb.given(e, e.prompt)
+            ]
+        return [
+            Request(verb, arm, given)
+            for example, arm in zip(examples, map(arms.of, examples), strict=True)
+            for given in verb.given(
+                example, (example.counterfactuals[arms.on] if arms.on else example).prompt
             )
-            self._asked[sample, on] = [(e, given) for e, p in prompts for given in verb.given(e, p)]
-        if isinstance(arms, OwnArms):
-            arm_of = cache(arms.of)
-            return [Request(verb, arm_of(each), given) for each, given in self._asked[sample, on]]
-        return [Request(verb, arms, given) for _, given in self._asked[sample, on]]
+        ]
 
     def verb_of(self, setting: str) -> Verb[Any, Any]:
         return self.verbs[self.tasks[setting].reads]

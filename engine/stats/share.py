@@ -65,11 +65,10 @@ def judge_share(finding: Finding, low: float, high: float | None, level: float) 
     ends = [(low, UP), *([(high, DOWN)] if high is not None else [])]
     inside = max(effect.p_beyond(end, side) for end, side in ends)
     found = decide(inside, min(effect.p_beyond(end, -side) for end, side in ends), level)
-    wanted = f"at least {low:z.0f}%" if high is None else f"from {low:z.0f}% to {high:z.0f}%"
+    wanted = f"at least {low:z.0f}%" if high is None else f"{low:z.0f}% to {high:z.0f}%"
     return found.because(
         f"{share.percent:z.0f}% of the baseline is left (95% interval {share.ci[0]:z.0f}% to "
-        f"{share.ci[1]:z.0f}%). "
-        f"That {wanted} is left is {STATES[found.verdict]}."
+        f"{share.ci[1]:z.0f}%). A share of {wanted} is {STATES[found.verdict]}."
     )
 
 

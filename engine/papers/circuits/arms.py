@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from causalcheck.engine.data.example import Example
+from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.model.architecture import Shape
 from causalcheck.engine.model.checkpoint import shape_of
@@ -22,7 +23,7 @@ from causalcheck.engine.papers.circuits.layouts import Layout, counts_from_the_e
 if TYPE_CHECKING:
     from causalcheck.engine.run.experiment import Experiment
 
-MOST_REFERENCES = 128
+MOST_REFERENCES, MOST_LISTED = 128, 12
 Part = tuple[tuple[Site, ...], str | list[int]]
 """Sites, and where they are edited."""
 
@@ -37,6 +38,21 @@ class Recipe:
     """For every site of the parts' kinds at every token, except the parts."""
     draw: int | None = None
     """For a control, whose parts have random sites."""
+
+    def __str__(self) -> str:
+        """It names the arm in the evidence, so it says all that the study says of the edit."""
+        if not self.parts:
+            return f"the prompt {self.source}"
+        parts = [f"{_listed(sites)} at {at}" for sites, at in self.parts]
+        details = [f"from {self.source}"] * (self.edit != "zero") + ["direct"] * self.direct
+        details += [f"random set {self.draw}"] * (self.draw is not None)
+        return f"{self.edit}({'all but ' * self.outside}{'; '.join([*parts, *details])})"
+
+
+def _listed(sites: tuple[Site, ...]) -> str:
+    names = list(map(str, sites))
+    more = f" and {len(names) - MOST_LISTED} more, {digest(names)[:12]}"
+    return ", ".join(names[:MOST_LISTED]) + more * (len(names) > MOST_LISTED)
 
 
 class ArmBuilder:

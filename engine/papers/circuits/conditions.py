@@ -49,7 +49,7 @@ def condition_of(name: str, recipe: Recipe) -> Condition:
     on = recipe.source if recipe.edit == "restore" or not recipe.parts else None
 
     def make(lab: Any) -> OwnArms:
-        return OwnArms(name, lambda example: lab.paper(CircuitPaper).arms.of(recipe, example), on)
+        return OwnArms(str(recipe), lambda each: lab.paper(CircuitPaper).arms.of(recipe, each), on)
 
     def drawn(number: int) -> Condition:
         return condition_of(f"{name}, random set {number}", replace(recipe, draw=number))

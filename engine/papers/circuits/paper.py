@@ -9,33 +9,29 @@ from causalcheck.engine.papers.circuits.sections import CircuitStudy, Interventi
 from causalcheck.engine.run.paper import Over, Paper
 
 
-def _interventions(
-    which: Callable[[Intervention], bool], says: Callable[[CircuitStudy, Intervention, str], str]
-) -> Over:
+def _over(is_chosen: Callable[[Intervention], bool], says: str) -> Over:
+    def hypothesis(study: CircuitStudy, name: str) -> str:
+        keys, label = study.interventions[name], name[0].upper() + name[1:].replace("_", " ")
+        return says.format(keys=keys, label=label, tolerance=study.circuit.tolerance)
+
     return Over(
-        lambda study, _: [name for name, each in study.interventions.items() if which(each)],
+        lambda study, _: [name for name, keys in study.interventions.items() if is_chosen(keys)],
         setting=CircuitStudy.task_of_the_intervention,
-        hypothesis=lambda study, name: says(
-            study, study.interventions[name], name.replace("_", " ")
-        ),
+        hypothesis=hypothesis,
     )
 
 
 class CircuitPaper(Paper[CircuitStudy]):
     units: ClassVar[Mapping[str, Over]] = {
-        "intervention": _interventions(lambda _: True, lambda _, each, __: each.says),
-        "controlled_intervention": _interventions(
-            lambda each: each.control,
-            lambda _, __, name: (
-                f"With {name}, the change is larger than with random sets of that size."
-            ),
+        "intervention": _over(lambda _: True, "{keys.says}"),
+        "controlled_intervention": _over(
+            lambda keys: keys.control,
+            "{label}: the change is larger than with random sets of the same kind and size.",
         ),
-        "published_intervention": _interventions(
-            lambda each: each.published is not None,
-            lambda study, each, name: (
-                f"With {name}, the share of the baseline is within "
-                f"{study.circuit.tolerance:g} points of the published {each.published:g}%."
-            ),
+        "published_intervention": _over(
+            lambda keys: keys.published is not None,
+            "{label}: the share of the baseline is within {tolerance:g} points of the published "
+            "{keys.published:g}%.",
         ),
     }
     claims_with_controls = "circuit", "intervention_controls"
