@@ -16,13 +16,16 @@ from .metrics.metric import Metric as Metric
 from .metrics.table import add_metric as add_metric
 from .model.attribution import active_features as active_features
 from .model.attribution import attribute as attribute
+from .model.chat import Chat as Chat
 from .model.edits import Ablate as Ablate
 from .model.edits import Add as Add
 from .model.edits import Arm as Arm
 from .model.edits import Patch as Patch
+from .model.edits import Project as Project
 from .model.edits import Scale as Scale
 from .model.edits import Set as Set
 from .model.edits import SetFeatures as SetFeatures
+from .model.edits import Steer as Steer
 from .model.model import Generation as Generation
 from .model.model import Model as Model
 from .model.sites import Site as Site
@@ -43,6 +46,8 @@ from .papers.entities.readings import Outcome as Outcome
 from .papers.entities.shared import Shared as Shared
 from .papers.entities.shared import judge_concentration as judge_concentration
 from .papers.entities.source import Source as Source
+from .papers.steering.paper import projected as projected
+from .papers.steering.paper import steered as steered
 from .papers.translation.paper import Together as Together
 from .papers.translation.recurrence import judge_overlap as judge_overlap
 from .papers.translation.recurrence import judge_rediscovery as judge_rediscovery

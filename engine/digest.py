@@ -2,15 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from causalcheck.engine.errors import CausalcheckError
 
 
 def digest(*parts: object) -> str:
-    """The SHA-256 of values that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    """The SHA-256 of values that JSON can hold, and of dataclasses of them."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_fields).encode()).hexdigest()
+
+
+def _fields(value: Any) -> dict[str, object]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def texts_digest(texts: Sequence[str]) -> str:

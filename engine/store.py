@@ -161,7 +161,7 @@ class Store:
         with ExitStack() as stack:
             with self._errors():
                 for name in sorted(set(names)):  # one order for everyone, so no deadlock
-                    stack.enter_context(FileLock(self.folder / "locks" / name))
+                    stack.enter_context(FileLock(self.folder / "locks" / name, is_singleton=True))
             yield
 
     @contextmanager

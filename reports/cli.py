@@ -28,6 +28,8 @@ from causalcheck.reports.verification import what_was_verified
 from causalcheck.reports.verify import check_page, from_above, study_of, verify
 
 OK, FOUND_A_PROBLEM, CANNOT = 0, 1, 2
+STARTERS = {"steering": ["steering"], "circuit": ["circuit"], "sae": ["steering", "sae"]}
+"""The folders of each. A later one's files replace an earlier one's."""
 FORMATS = {
     "html": [HTML],
     "md": ["summary.md"],
@@ -49,10 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return CANNOT
 
 
-def init(folder: Path) -> int:
-    """Write a small working project: a study, its data, a claim and pytest's settings."""
-    starter = files("causalcheck.reports") / "starter"
-    sources = {folder / each.name: each for each in starter.iterdir() if each.is_file()}
+def init(folder: Path, kind: str) -> int:
+    """Write a small working project: a study, its data and pytest's settings."""
+    parts = [files("causalcheck.reports") / "starters" / name for name in STARTERS[kind]]
+    sources = {
+        folder / each.name: each for part in parts for each in part.iterdir() if each.is_file()
+    }
     if taken := sorted(target.name for target in sources if target.exists()):
         raise CausalcheckError(f"{folder} already holds {', '.join(taken)}. Name a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -192,7 +196,11 @@ def _parser() -> argparse.ArgumentParser:
             )
         return command
 
-    add("init", init).add_argument("folder", type=path, nargs="?", default=Path())
+    command = add("init", init)
+    command.add_argument("folder", type=path, nargs="?", default=Path())
+    command.add_argument(
+        "--kind", choices=list(STARTERS), default="steering", help="default: steering"
+    )
     command = add("render", render, "report")
     command.add_argument(
         "--format", dest="formats", action="append", choices=list(FORMATS), help="default: all"

@@ -6,7 +6,7 @@ from typing import Any
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.units import in_unit
-from causalcheck.reports.drift import Influences, Move, drifts
+from causalcheck.reports.drift import Drift, Influences, drifts
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.merge import flattened
 from causalcheck.reports.schema import ClaimResult, Report
@@ -55,7 +55,7 @@ def _same_effects(old: ClaimResult, new: ClaimResult) -> Iterator[tuple[Finding,
     return ((earlier[_key(effect)], effect) for effect in new.effects if _key(effect) in earlier)
 
 
-def _described(move: Move) -> str:
+def _described(move: Drift) -> str:
     effect, sign = move.effect, "" if move.of_baseline else "+"
     what = (
         f"{'the baseline of ' * move.of_baseline}{effect.name} ({effect.setting}, {effect.metric})"
@@ -74,9 +74,11 @@ def _key(effect: Finding) -> tuple[str | None, str, str]:
 
 def _origin(report: Report) -> dict[str, Any]:
     origin = asdict(report.provenance) if report.provenance else {}
-    origin.pop("trained_transcoders", None)  # their hash speaks for them
-    if feature := origin.get("feature"):
-        origin["feature"] = {key: feature[key] for key in ("name", "layer", "sha256")}
+    for each in [origin, *origin.get("models", {}).values()]:
+        for name in ("trained_transcoders", "search"):  # a hash speaks for each
+            each.pop(name, None)
+        if feature := each.get("feature"):
+            each["feature"] = {key: feature[key] for key in ("name", "layer", "sha256")}
     signatures = {effect.metric: effect.metric_signature for effect in report.effects}
     return dict(
         flattened(origin | {"metric": signatures, "study": report.study, "schema": report.schema})

@@ -18,7 +18,7 @@ LEAST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Move:
+class Drift:
     effect: Finding
     of_baseline: bool
     before: float
@@ -61,9 +61,9 @@ class Influences:
 
 def drifts(
     pairs: Sequence[tuple[Finding, Finding]], first: Influences | None, second: Influences | None
-) -> list[Move]:
+) -> list[Drift]:
     """The moves that survive Holm's correction for all of them, and are large enough to matter."""
-    distinct: dict[object, Move] = {}
+    distinct: dict[object, Drift] = {}
     for old, new in pairs:
         then, now = (first.of(old), second.of(new)) if first and second else (None, None)
         for move in _moves(old, new, then, now):
@@ -79,15 +79,15 @@ def drifts(
 
 def _moves(
     old: Finding, new: Finding, then: _OfClusters | None, now: _OfClusters | None
-) -> Iterator[Move]:
+) -> Iterator[Drift]:
     if then is None or now is None:
-        yield Move(new, False, old.estimate, new.estimate, math.hypot(old.se, new.se), False)
+        yield Drift(new, False, old.estimate, new.estimate, math.hypot(old.se, new.se), False)
         return
     is_paired = then.rows == now.rows
     for name in ("baseline", "estimate"):
         a, b = getattr(then, name), getattr(now, name)
         se = _error(b - a) if is_paired else math.hypot(_error(a), _error(b))
-        yield Move(new, name == "baseline", getattr(old, name), getattr(new, name), se, is_paired)
+        yield Drift(new, name == "baseline", getattr(old, name), getattr(new, name), se, is_paired)
 
 
 def _error(influence: Array) -> float:

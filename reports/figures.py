@@ -50,6 +50,16 @@ def scans(report: Report) -> Iterator[Plot]:
             yield Plot(each.title, plots.scan(each), f"{claim.claim} {claim.setting}")
 
 
+def searches(report: Report) -> Iterator[Plot]:
+    origin = report.provenance
+    for each in (
+        grid
+        for part in (origin.models.values() or [origin] if origin else ())
+        for grid in part.search
+    ):
+        yield Plot(each.title, plots.scan(each), f"steering {each.title}")
+
+
 def dose_curves(report: Report) -> Iterator[Plot]:
     for claim in chain(*grouped(report.claims, lambda claim: claim.claim).values()):
         curves: dict[str, dict[float, Finding]] = {}

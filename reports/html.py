@@ -50,6 +50,7 @@ def _rendered(report: Report, examples: Examples | None) -> str:
             grids=_grids(report),
             forests=list(figures.forests(report)),
             shares=list(figures.shares(report)),
+            searches=list(figures.searches(report)),
             scans=list(figures.scans(report)),
             dose_curves=list(figures.dose_curves(report)),
             controls=list(figures.controls(report)),

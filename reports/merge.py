@@ -14,6 +14,7 @@ from causalcheck.reports.plan import RunPlan
 from causalcheck.reports.schema import ClaimResult, NotRun, Provenance, Report, Work
 
 OF_THE_HOST = ["model.device", "model.cache_gb", "model.recheck"]
+OF_THE_HOST += [key.replace("model.", "models.*.") for key in OF_THE_HOST]
 
 
 def merged(first: Report, second: Report) -> Report:
@@ -72,7 +73,8 @@ def design_of(study: dict[str, Any]) -> dict[str, Any]:
     study = deepcopy(study)
     for dotted, kind in {**place_keys(Study), **dict.fromkeys(OF_THE_HOST)}.items():
         for table, name in places(study, dotted):
-            table[name] = table[name].rpartition(":")[2] if kind is Place.FUNCTION else None
+            is_function = kind is Place.FUNCTION and table[name]
+            table[name] = table[name].rpartition(":")[2] if is_function else None
     return dict(flattened(study))
 
 
@@ -88,6 +90,11 @@ def _contents(origin: Provenance | None) -> dict[str, Any]:
         **{f"the data of {name}": sha256 for name, sha256 in origin.data.items()},
         **{f"the metric of {tasks}": code for tasks, code in origin.metrics.items()},
         **origin.dictionaries,
+        **{
+            f"{what} of {model}": value
+            for model, each in origin.models.items()
+            for what, value in _contents(each).items()
+        },
     }
 
 
@@ -115,6 +122,11 @@ def _provenance(first: Provenance | None, second: Provenance | None) -> Provenan
         system=_both(first.system, second.system),
         versions={name: _both(first.versions.get(name), last) for name, last in versions.items()},
         feature=first.feature or second.feature,
+        search=first.search or second.search,
+        models={
+            name: _provenance(first.models.get(name), second.models.get(name)) or last
+            for name, last in (first.models | second.models).items()
+        },
         transcoders_sha256=first.transcoders_sha256 or second.transcoders_sha256,
         trained_transcoders=first.trained_transcoders or second.trained_transcoders,
     )

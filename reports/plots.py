@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import HeatMap
@@ -64,7 +65,7 @@ def scan(grid: HeatMap) -> str:
         steps = np.linspace(-reach, reach, 42)  # with more, the bar would be a bitmap
         mesh = axes.pcolormesh(values, cmap="PuOr_r", vmin=-reach, vmax=reach)
         figure.colorbar(mesh, label=grid.unit, location="top", aspect=40, boundaries=steps)
-        for row, column in np.argwhere(np.abs(values) >= reach / 5):
+        for row, column in np.argwhere(np.abs(values) >= (reach / 5 if values.size > 48 else 0)):
             colour = "white" if abs(value := values[row, column]) > 0.6 * reach else INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "in_layout": False}
             axes.text(column + 0.5, row + 0.5, f"{value:+.2g}", color=colour, **style)
@@ -74,6 +75,11 @@ def scan(grid: HeatMap) -> str:
             rotation=30 * (max(map(len, grid.columns)) > 6),
         )
         axes.set_yticks(np.arange(len(grid.rows)) + 0.5, grid.rows)
+        if grid.picked:
+            corner = grid.picked[1], grid.picked[0]
+            axes.add_patch(
+                Rectangle(corner, 1, 1, fill=False, edgecolor=BLUE, linewidth=3, clip_on=False)
+            )
         axes.set(ylabel=grid.axes[0], xlabel=grid.axes[1])
         axes.invert_yaxis()
     return svg.getvalue()
@@ -93,7 +99,7 @@ def doses(curves: Mapping[str, Mapping[float, Finding]]) -> str:
             paper = [(f, p.change) for f in factors if (p := curve[f].published)]
             axes.plot(*np.reshape(paper, (-1, 2)).T, "D", color=AMBER, markerfacecolor="none")
         axes.axhline(0, color=GREY, linewidth=1)
-        axes.set(xlabel="factor on the activation", ylabel=_change_in(effects[0], "\n"))
+        axes.set(xlabel="factor on the activation or strength", ylabel=_change_in(effects[0], "\n"))
         axes.set_xticks(factors, [f"×{factor:g}" for factor in factors])
         if any(curves):
             figure.legend(frameon=False, loc="outside upper center", ncols=len(curves))

@@ -89,6 +89,10 @@ class Provenance:
     """The file of each function that scores outputs, by the tasks that use it."""
     engine_sha256: str | None = None
     system: str | None = None
+    search: list[HeatMap] = field(default_factory=list)
+    """The grid from which a steering vector's layer and strength were picked."""
+    models: dict[str, "Provenance"] = field(default_factory=dict)
+    """In a study of several, each one's model, feature and search."""
 
 
 @dataclass(frozen=True)

@@ -153,10 +153,14 @@ def closing_table(report: Report) -> str:
     lines += dict.fromkeys(f"{c.setting or c.claim}: {c.note}" for c in judged if c.note)
     lines += caveats(report)
     if origin := report.provenance:
-        if origin.feature:
-            lines.append(f"Feature: {origin.feature.name}, layer {origin.feature.layer}.")
-        generated = report.work.generated_tokens
-        lines.append(f"Generated {generated:,} tokens ({origin.dtype}, {origin.device}).")
+        for name, each in origin.models.items() or [("", origin)]:
+            if feature := each.feature:
+                lines.append(
+                    f"Feature{f' of {name}' * bool(name)}: {feature.name}, layer {feature.layer}."
+                )
+        if origin.model_sha256 or origin.models:
+            generated = report.work.generated_tokens
+            lines.append(f"Generated {generated:,} tokens ({origin.dtype}, {origin.device}).")
     return "\n".join(lines)
 
 

@@ -56,6 +56,13 @@ def verify(report: Report, examples: Examples, own_study: Study | None = None) -
     _collect(result, "", lambda: conformity.of_the_run(report, plan, study))
     for claim in (claim for claim in report.claims if claim.id in plan.claims):
         _collect(result, f"{claim.id}: ", partial(of_a_claim, claim))
+    for origin in (
+        (report.provenance.models.values() or [report.provenance]) if report.provenance else ()
+    ):
+        if origin.search:
+            result.take_as_stated(
+                "the search, and the layer and strength that it picks", origin.model
+            )
     designs = from_above("designs")
     _collect(result, "", lambda: conformity.of_the_designs(report, plan, study, designs, result))
     if own_study:

@@ -117,6 +117,30 @@ reference = "What would you like"
 metric = "rouge_l"
 smallest_effect = 0.1
 """
+STEERING = """
+extends = "steering"
+claims = { declared = ["steering", "projection"], required = [] }
+model = { name = "hearing", dtype = "float32" }
+feature.vectors = "switch.safetensors"
+search = { layers = [1], strengths = [0.5], fluency = "none" }
+
+[tasks]
+everyday_text = "none"
+
+[tasks.french]
+path = "task.csv"
+answers = ["French", "English"]
+metric = "logit_difference"
+expect = "greater"
+smallest_effect = 0.5
+
+[tasks.chatter]
+path = "task.csv"
+prompt = "{prompt} ?"
+reference = "English"
+metric = "log_probability"
+discovery_rows = 4
+"""
 PLANTED, DECOYS, NON_CORE, FICKLE = 7, [0, 1, 2], 3, 4
 
 
@@ -153,6 +177,9 @@ def save_study(folder):
     (folder / "summaries" / "en.jsonl").write_text("\n".join(articles))
     (folder / "paper.toml").write_text(PAPER, encoding="utf-8")
     _save_model(folder / "model")
+    _save_model(folder / "hearing", french=SWITCH)
+    _save_model(folder / "deaf", french=-SWITCH)
+    (folder / "steering.toml").write_text(STEERING, encoding="utf-8")
     for name, (read, write) in FEATURES.items():
         vectors = {"read": read.clone(), "write": write.clone()}
         safetensors.torch.save_file(vectors, folder / f"{name}.safetensors")
@@ -176,7 +203,8 @@ def save_study(folder):
 
 
 @torch.no_grad()
-def _save_model(folder):
+def _save_model(folder, french=None):
+    """With `french`, the model answers "French" by that direction, and otherwise "English"."""
     model = transformers.LlamaForCausalLM(tiny.configuration("llama", vocab_size=len(VOCABULARY)))
     for layer in model.model.layers:
         layer.self_attn.o_proj.weight.zero_()
@@ -187,6 +215,7 @@ def _save_model(folder):
     model.model.embed_tokens.weight.copy_(torch.stack(embeddings))
     nothing = torch.zeros(tiny.WIDTH)
     head = [nothing, DONE, nothing, nothing, SWITCH, CHAT]
+    head = head if french is None else [nothing] * 6 + [french, CHAT]
     model.lm_head.weight.copy_(torch.stack(head + [nothing] * (len(VOCABULARY) - len(head))))
     model.save_pretrained(folder)
 

@@ -45,6 +45,14 @@ SHARED = [
     "shared_features_concentrate_in_some_layers",
 ]
 ACROSS_LANGUAGES = ["the_working_range_is_narrower", "matching_positions_keep_the_answer"]
+STEERING = [
+    "steering_has_its_effect",
+    "the_opposite_strength_reverses_it",
+    "the_effect_grows_with_the_strength",
+    "it_beats_random_vectors",
+    "it_has_no_side_effect",
+    "projecting_it_out_moves_the_metric_the_other_way",
+]
 CIRCUIT = ["necessary", "sufficient", "beats_random_sets"]
 EXPERIMENT = ["intervention", "control", "published_share"]
 SOURCE = [
@@ -145,6 +153,20 @@ CASES = {
     ),
     "a graph of idle features": entities(
         "circuit", refuted=["a_graphs_features_beat_the_disjoint_control"], graphs__g="@idle.json"
+    ),
+    "a steering vector": Planted("steering", STEERING),
+    "a steering vector the wrong way round, and too strong": Planted(
+        "steering", refuted=STEERING, keys={"tasks__french__expect": "less", "search__strengths": 2}
+    ),
+    "two models that hear it": Planted(
+        "steering",
+        ["it_works_in_every_model"],
+        keys={"models__a__name": "@hearing", "models__b__name": "@hearing"},
+    ),
+    "one of two that does not": Planted(
+        "steering",
+        refuted=["it_works_in_every_model"],
+        keys={"models__a__name": "@hearing", "models__b__name": "@deaf"},
     ),
     "the S-inhibition heads": Planted("circuit", [*CIRCUIT, "leaves_other_tasks_alone", "scan"]),
     "a head that works against the task": Planted(

@@ -1,10 +1,11 @@
 """One prompt of a task, with what its output is compared with."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from causalcheck.engine.data.answers import accepted
 from causalcheck.engine.data.joining import as_continuation
+from causalcheck.engine.data.messages import messages_in
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Example:
     """The name of each field of the template, and its characters in the prompt."""
     counterfactuals: Mapping[str, "Example"] = field(default_factory=dict, compare=False)
     """By name, the same row under another prompt."""
+    sample: int = 0
+    """Which of its prompt's sampled outputs it is."""
     setting: str = field(default="", compare=False)
 
     @property
@@ -40,12 +43,26 @@ class Example:
             *(other.prompt for other in self.counterfactuals.values()),
         )
 
-    def answers(self, chat: bool) -> list[str]:
-        """Each accepted answer, as it would follow the prompt."""
-        texts = accepted(self.reference)
+    def answers(self, chat: object) -> list[str]:
+        """Each accepted answer, as it would follow the prompt or a chat's prefilled answer."""
+        texts, before = accepted(self.reference), self.prompt
         if self.separator is not None:
             return [self.separator + text for text in texts]
-        return [text.lstrip() if chat else as_continuation(self.prompt, text) for text in texts]
+        if (messages := messages_in(before)) or chat:
+            begun = (
+                messages[-1]["content"] if messages and messages[-1]["role"] == "assistant" else ""
+            )
+            before = begun or getattr(chat, "prefill", "")
+        return [as_continuation(before, text) if before else text.lstrip() for text in texts]
 
-    def answer(self, chat: bool) -> str:
+    def answer(self, chat: object) -> str:
         return self.answers(chat)[0]
+
+
+def with_samples(examples: Iterable[Example], count: int) -> list[Example]:
+    """Each one several times. They share its document, and so are one cluster."""
+    if count == 1:
+        return list(examples)
+    return [
+        replace(e, id=f"{e.id}, sample {n + 1}", sample=n) for e in examples for n in range(count)
+    ]

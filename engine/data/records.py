@@ -1,7 +1,7 @@
 """Tables of published figures, a record a row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -23,12 +23,17 @@ def _as_typed(number: str | float) -> str | float:
 Number = Annotated[float, BeforeValidator(_as_typed)]
 
 
-def read_records(path: Path, kind: type[T], name: str) -> Iterator[tuple[T, str]]:
-    """Each row, with its file and line. `name` is what errors call the rows."""
+def read_records(
+    path: Path, kind: type[T], name: str, also: Sequence[str] = ()
+) -> Iterator[tuple[T, str]]:
+    """Each row, with its file and line. `name` is what errors call the rows.
+
+    `also` names columns that must be there, though their cells may be empty.
+    """
     needed = [column for column, field in kind.model_fields.items() if field.is_required()]
     header, rows = read_rows(
         path,
-        lambda cells: {cell.lower() for cell in cells}.issuperset(needed),
+        lambda cells: {cell.lower() for cell in cells}.issuperset([*needed, *also]),
         f"names the columns of {name}. Start it with: {','.join(kind.model_fields)}",
     )
     for where, cells in rows:

@@ -9,6 +9,7 @@ from typing import Any
 from causalcheck.engine.data.answers import as_one
 from causalcheck.engine.data.delimited import read_delimited
 from causalcheck.engine.data.jsonl import lines_of
+from causalcheck.engine.data.messages import as_messages
 from causalcheck.engine.data.workbook import read_workbook
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import check_size, check_unpacked, kind_of, read_text
@@ -86,6 +87,8 @@ def _cells(found: dict[str, Any], as_typed: bool) -> Iterator[tuple[str, str]]:
     for name, value in found.items():
         if name == "translation" and isinstance(value, dict):  # as the hub's corpora nest it
             yield from _cells(value, as_typed)
+        elif as_typed and (messages := as_messages(value)):
+            yield name, messages
         elif isinstance(value, list) and as_typed:
             yield name, as_one(_text(each, as_typed) for each in value)
         else:

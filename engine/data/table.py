@@ -15,7 +15,7 @@ from causalcheck.engine.files import kind_of, read_text
 
 ID, DOCUMENT = "(id)", "(document)"
 LABELS = {"id": ID} | dict.fromkeys(["document", "document_id", "doc_id", "doc"], DOCUMENT)
-PROMPT_COLUMNS = ("prompt", "text")
+PROMPT_COLUMNS = ("prompt", "text", "messages", "conversations")
 
 
 def read_languages(path: Path) -> Corpus:

@@ -26,7 +26,11 @@ def read_direction(path: str | Path, layer: int, depth: int | None = None) -> Di
 
     `depth`, the model's number of layers, is needed for an array with a row for each.
     """
-    path = Path(path)
+    return read_vector(Path(path), layer, depth)[0]
+
+
+def read_vector(path: Path, layer: int, depth: int | None) -> tuple[Direction, Tensor]:
+    """Its direction, and the vector itself at its own length."""
     check_size(path)
     try:
         tensors = {name: tensor.float().squeeze() for name, tensor in _tensors(path).items()}
@@ -40,7 +44,8 @@ def read_direction(path: str | Path, layer: int, depth: int | None = None) -> Di
     if tensors.keys() - {"bias"} == {"read", "write"}:
         bias = tensors.get("bias", torch.zeros(()))
         if tensors["read"].ndim == 1 and bias.ndim == 0:
-            return Direction(layer, tensors["read"], tensors["write"], bias.item(), name=path.name)
+            read, write = tensors["read"], tensors["write"]
+            return Direction(layer, read, write, bias.item(), name=path.name), write
     vector = _of_layer(path, tensors, layer, depth)
     if vector is None or vector.ndim != 1:
         shapes = {name: list(tensor.shape) for name, tensor in tensors.items()}
@@ -50,7 +55,7 @@ def read_direction(path: str | Path, layer: int, depth: int | None = None) -> Di
             f"The vector for layer {layer} in {path} is all zeros, so it has no direction."
         )
     unit = vector / vector.norm()
-    return Direction(layer, unit, unit, gated=False, name=path.name)
+    return Direction(layer, unit, unit, gated=False, name=path.name), vector
 
 
 def _of_layer(

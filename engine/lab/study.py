@@ -10,15 +10,17 @@ from causalcheck.engine.papers.circuits.paper import CircuitPaper
 from causalcheck.engine.papers.circuits.sections import CircuitStudy
 from causalcheck.engine.papers.entities.paper import EntityPaper
 from causalcheck.engine.papers.entities.sections import EntityStudy
+from causalcheck.engine.papers.steering.paper import SteeringPaper
+from causalcheck.engine.papers.steering.sections import SteeringStudy
 from causalcheck.engine.papers.translation.paper import TranslationPaper
 from causalcheck.engine.papers.translation.sections import TranslationStudy
 from causalcheck.engine.run.paper import Paper
 from causalcheck.engine.study.load import read_study
 
-PAPERS: Sequence[type[Paper[Any]]] = TranslationPaper, EntityPaper, CircuitPaper
+PAPERS: Sequence[type[Paper[Any]]] = TranslationPaper, EntityPaper, CircuitPaper, SteeringPaper
 
 
-class Study(TranslationStudy, EntityStudy, CircuitStudy):
+class Study(TranslationStudy, EntityStudy, CircuitStudy, SteeringStudy):
     @model_validator(mode="after")
     def _has_something_to_test(self) -> Self:
         if not (self.claimed or self.entities):
@@ -26,7 +28,7 @@ class Study(TranslationStudy, EntityStudy, CircuitStudy):
                 "'settings' is missing. Add it, or [entities], or a task with `expect` or a "
                 "counterfactual"
             )
-        has_sites = self.whole_circuit or self.scan or self.interventions
+        has_sites = self.whole_circuit or self.scan or self.interventions or self.search
         if self.claimed and not (self.has_feature or has_sites):
             raise ValueError(
                 "name a [feature] or a [component], or give a [selection] rule that picks a feature"

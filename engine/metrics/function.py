@@ -3,33 +3,67 @@
 import math
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from causalcheck.engine.digest import digest, file_digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
-from causalcheck.engine.metrics.metric import Inputs, Metric
+from causalcheck.engine.metrics.metric import Inputs, Metric, Resources
 from causalcheck.engine.stats.effect import UNBOUNDED, Bounds
 from causalcheck.engine.stats.units import Unit
+from causalcheck.engine.store import Store
 
 
-def function_metric(address: str, unit: str | None, bounds: Bounds | None) -> Metric:
-    """`address` is `file.py:function` or `package.module:function`."""
+def function_metric(
+    address: str,
+    unit: str | None,
+    bounds: Bounds | None,
+    batch: bool = False,
+    depends_on: Sequence[Path] | None = None,
+) -> Metric:
+    """`address` is `file.py:function` or `package.module:function`.
+
+    Its scores are stored only if the user has said what else they depend on.
+    """
     name = f"{address.rpartition(':')[2]}()"  # with its brackets, it is no other metric's name
-    metric = Metric(name, Unit(unit or f"on {name}", bounds or UNBOUNDED))
-    return replace(metric, load=lambda _: Function(address, metric))
+    metric = Metric(
+        name, Unit(unit or f"on {name}", bounds or UNBOUNDED), is_stored=depends_on is not None
+    )
+
+    def load(resources: Resources) -> Function:
+        function = Function(address, metric, batch)
+        if depends_on is not None:
+            function.signature += (
+                f", with {_contents(depends_on, function.folder, resources.store)[:12]}"
+            )
+        return function
+
+    return replace(metric, load=load)
+
+
+def _contents(paths: Sequence[Path], folder: Path | None, store: Store) -> str:
+    """Of those files and folders, and of the modules that the function may yet import."""
+    for missing in (path for path in paths if not path.exists()):
+        raise CausalcheckError(f"{missing} is in a task's depends_on, and does not exist.")
+    files = [
+        file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
+    ]
+    files += sorted(folder.glob("*.py")) if folder else []
+    return digest([store.file_digest(file) for file in files if file.is_file()])
 
 
 class Function:
-    def __init__(self, address: str, metric: Metric) -> None:
+    def __init__(self, address: str, metric: Metric, takes_a_batch: bool) -> None:
         place, _, name = address.rpartition(":")
-        self._beside = _Neighbours(Path(place).parent if place.endswith(".py") else None)
+        self.folder = Path(place).parent if place.endswith(".py") else None
+        self._beside, self._takes_a_batch = _Neighbours(self.folder), takes_a_batch
         try:
             with self._beside.importable():
                 names = runpy.run_path(place) if self._beside.folder else vars(resolve_name(place))
@@ -41,7 +75,7 @@ class Function:
         if not callable(names.get(name)):
             functions = [key for key, value in names.items() if callable(value)]
             raise CausalcheckError(f"{place} has no function '{name}'. {suggest(name, functions)}")
-        self._function: Callable[[str, str], float] = names[name]
+        self._function: Callable[..., Any] = names[name]
         file = Path(names["__file__"])
         self.name, self.unit = metric.name, metric.unit
         self.signature = f"{file.name} {self._beside.code(file)[:12]}"
@@ -49,10 +83,18 @@ class Function:
     def statistics(self, inputs: list[Inputs]) -> list[list[float]]:
         """True and False stay as they are, since they show the metric's range."""
         with self._beside.importable():
-            return [[self._score_of(*row), True] for row in inputs]
+            if not self._takes_a_batch:
+                return [[self._checked(self._function(*row), row[0]), True] for row in inputs]
+            outputs, references = map(list, zip(*inputs, strict=True))
+            values = self._function(outputs, references)
+        if not hasattr(values, "__len__") or len(values) != len(outputs):
+            raise CausalcheckError(
+                f"The metric {self.name} gave {values!r:.60} for {len(outputs)} outputs. "
+                "Make it return a list with a number for each."
+            )
+        return [[self._checked(*each), True] for each in zip(values, outputs, strict=True)]
 
-    def _score_of(self, output: str, reference: str) -> float:
-        value = self._function(output, reference)
+    def _checked(self, value: Any, output: str) -> float:
         if not (hasattr(value, "__float__") and math.isfinite(value)):
             raise CausalcheckError(
                 f"The metric {self.name} gave {value!r} for the output {output[:60]!r}. "

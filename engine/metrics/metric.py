@@ -17,7 +17,7 @@ from causalcheck.engine.store import Store
 
 Inputs = tuple[str, ...]
 """The texts that one row's score depends on. The reference, if there is one, comes last."""
-Reads = Literal["output", "answers", "difference", "divergence"]
+ModelResult = Literal["output", "answers", "difference", "divergence"]
 """What a metric needs from the model. The last two are numbers, which are its score."""
 
 
@@ -78,13 +78,18 @@ class Metric:
     load: Callable[[Resources], Scorer] | None = None
     """For a metric that needs a model, which then gives the signature and the statistics."""
     downloads: Callable[[Resources], Sequence[Download]] = lambda _: ()
-    reads: Reads = "output"
+    reads: ModelResult = "output"
     of_answers: Callable[[Mapping[str, Likelihood]], float] | None = None
     """For one that reads answers: a row's score, from the likelihood of each."""
-    has_two_answers: bool = False
-    """Whether it sets a right answer against a wrong one. Its effects then get shares."""
+    choices: range | None = None
+    """For one that sets a right answer against wrong ones, how many answers it takes."""
     is_stored: bool = False
     """Only if the signature covers all of its code, or a change could replay old scores."""
+
+    @property
+    def gives_shares(self) -> bool:
+        """A difference of two answers is zero by chance, so a share of it means something."""
+        return self.choices == range(2, 3)
 
     @property
     def needs_only_the_report(self) -> bool:

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from causalcheck.engine.metrics.metric import Likelihood, Metric
 from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
@@ -29,6 +32,16 @@ def _right_less_wrong(answers: Mapping[str, Likelihood]) -> float:
     return right - wrong
 
 
+def _among_the_choices(answers: Mapping[str, Likelihood]) -> float:
+    logs = np.array([each.log_probability for each in answers.values()])
+    return 100 * math.exp(logs[0] - np.logaddexp.reduce(logs))
+
+
+def _is_picked(answers: Mapping[str, Likelihood]) -> float:
+    right, *others = (each.log_probability for each in answers.values())
+    return 100.0 * (right > max(others))
+
+
 PROBABILITY = Metric(
     "probability",
     Unit(PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely"),
@@ -52,7 +65,7 @@ PROBABILITY_DIFFERENCE = Metric(
     signature="P(right) - P(wrong), of whole answers, in percent",
     reads="answers",
     of_answers=_right_less_wrong,
-    has_two_answers=True,
+    choices=range(2, 3),
 )
 LOGIT_DIFFERENCE = Metric(
     "logit_difference",
@@ -60,7 +73,7 @@ LOGIT_DIFFERENCE = Metric(
     smallest_effect=0.2,
     signature="log P(right) - log P(wrong), of whole answers",
     reads="difference",
-    has_two_answers=True,
+    choices=range(2, 3),
 )
 KL_DIVERGENCE = Metric(
     "kl_divergence",
@@ -68,4 +81,24 @@ KL_DIVERGENCE = Metric(
     smallest_effect=0.05,
     signature="KL(unedited || edited), of the next token or a token of the reference on average",
     reads="divergence",
+)
+MULTIPLE_CHOICE = Metric(
+    "multiple_choice",
+    Unit(PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely"),
+    smallest_effect=2.0,
+    signature="the first answer's probability among the choices, in percent",
+    reads="answers",
+    of_answers=_among_the_choices,
+    choices=range(2, 27),
+)
+CHOICE_ACCURACY = replace(
+    MULTIPLE_CHOICE,
+    name="choice_accuracy",
+    smallest_effect=5.0,
+    signature="whether the first answer is the likeliest choice, in percent",
+    of_answers=_is_picked,
+)
+OF_ANSWERS = (
+    *(PROBABILITY, LOG_PROBABILITY, PROBABILITY_DIFFERENCE, LOGIT_DIFFERENCE, KL_DIVERGENCE),
+    *(MULTIPLE_CHOICE, CHOICE_ACCURACY),
 )

@@ -6,22 +6,12 @@ from causalcheck.engine.metrics.comet.metric import COMET
 from causalcheck.engine.metrics.entity_f1 import ENTITY_F1
 from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.metrics.probability import (
-    KL_DIVERGENCE,
-    LOG_PROBABILITY,
-    LOGIT_DIFFERENCE,
-    PROBABILITY,
-    PROBABILITY_DIFFERENCE,
+    OF_ANSWERS,
 )
 from causalcheck.engine.metrics.rouge import ROUGE_L
 
-METRICS = {
-    metric.name: metric
-    for metric in (
-        *(PROBABILITY, LOG_PROBABILITY, PROBABILITY_DIFFERENCE, LOGIT_DIFFERENCE, KL_DIVERGENCE),
-        *(CHRF, ROUGE_L, ENTITY_F1, COMET),
-    )
-}
-BUNDLED = frozenset([*METRICS, "non_translation"])
+METRICS = {metric.name: metric for metric in (*OF_ANSWERS, CHRF, ROUGE_L, ENTITY_F1, COMET)}
+BUNDLED = frozenset([*METRICS, "non_translation", "score"])
 
 
 def add_metric(metric: Metric) -> None:

@@ -8,6 +8,7 @@ from itertools import starmap
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import Arm
 from causalcheck.engine.model.model import OVERFLOW, Model
 from causalcheck.engine.model.queue import Row
@@ -28,7 +29,7 @@ class Contrast(Verb[Texts, Reading]):
     label, gives = "Scoring", "prompts"
     rows_a_save = 65_536  # each part runs its prompts and their counterfactuals again
 
-    def __init__(self, chat: bool) -> None:
+    def __init__(self, chat: bool | Chat) -> None:
         self._chat = chat
 
     def decode(self, data: bytes) -> Reading:

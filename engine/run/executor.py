@@ -1,5 +1,6 @@
 """A study's model behind the result store. Every request of every claim comes through here."""
 
+import gc
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -45,6 +46,7 @@ class Executor:
         label = f"outputs of {keys.name}, {hardware.dtype_name}, {hardware.kind}"
         self.store = store.shelf(self.identity, label)
         self.generated_tokens = self.rechecked = self.changed_on_recheck = 0
+        self._sizes = 0, 0
         self._token_digests: dict[Verb[Any, Any], dict[Hashable, str]] = {}
 
     @cached_property
@@ -55,6 +57,17 @@ class Executor:
     def tokenizer(self) -> Tokenizer:
         """For keys, which a stored run needs without the model. The model checks the lengths."""
         return Tokenizer(self.folder, context=sys.maxsize)
+
+    @property
+    def batch_sizes(self) -> tuple[int, int]:
+        """The most rows that ran together, and the bytes allowed for their keys and values."""
+        return (self.model.largest_batch, self.model.cache_bytes) if self.is_loaded else self._sizes
+
+    def release(self) -> None:
+        """Makes room for another model. This one loads again if it is needed."""
+        self._sizes = self.batch_sizes
+        if vars(self).pop("model", None):
+            gc.collect()
 
     @property
     def is_loaded(self) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from causalcheck.engine.data.example import Example
-from causalcheck.engine.metrics.metric import Metric, Reads, Resources
+from causalcheck.engine.data.example import Example, with_samples
+from causalcheck.engine.metrics.metric import Metric, ModelResult, Resources
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.run.paper import Paper
 from causalcheck.engine.run.plan import FEATURE, Arms, OwnArms, Plan, Sample
@@ -17,7 +17,7 @@ from causalcheck.engine.run.scoring import Scores
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.published import PublishedEffects
 from causalcheck.engine.study.schema import CoreStudy
-from causalcheck.engine.tasks.task import Measure
+from causalcheck.engine.tasks.task import Measure, Task
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.choice import Choice
@@ -31,6 +31,14 @@ if TYPE_CHECKING:
     from causalcheck.engine.run.requests import Request, Verb
 
 P = TypeVar("P", bound=Paper[Any])
+
+
+def examples_of(study: CoreStudy, task: Task, sample: Sample) -> list[Example]:
+    found = (
+        task.discovery() if sample.is_discovery else task.evaluation(sample.limit, sample.template)
+    )
+    samples = study.decoding.samples if task.generates and not task.is_recorded else 1
+    return with_samples((replace(example, setting=task.name) for example in found), samples)
 
 
 class Experiment:
@@ -50,7 +58,25 @@ class Experiment:
         self.scores = Scores(self.resources)
         self.papers = [paper(self) for paper in self.paper_types]
         self._examples: dict[Sample, list[Example]] = {}
+        self._parts: dict[str, Self] = {}
         self._unseen: set[Sample] = set()
+
+    def on(self, setting: str) -> Self:
+        """In a study of several models, the part that runs on that setting's model."""
+        if len(self.study.models) < 2:
+            return self
+        if (model := self.tasks[setting].model) not in self._parts:
+            options = {"show_progress": self.resources.show_progress, "download": self._download}
+            part = type(self)(self.study.for_model(model), self.store.folder, **options)
+            self._parts[model] = part
+        return self._parts[model]
+
+    def parts(self, plan: Plan) -> list[tuple[Self, Plan]]:
+        """The plan, by model."""
+        parts: dict[Self, list[str]] = {}
+        for setting in plan.settings:
+            parts.setdefault(self.on(setting), []).append(setting)
+        return [(part, plan.on(*settings)) for part, settings in parts.items()] or [(self, plan)]
 
     def paper(self, kind: type[P]) -> P:
         return next(paper for paper in self.papers if isinstance(paper, kind))
@@ -58,13 +84,7 @@ class Experiment:
     def examples(self, sample: str | Sample) -> list[Example]:
         """The evaluation split's."""
         if (sample := Sample.of(sample)) not in self._examples:
-            task = self.tasks[sample.setting]
-            found = (
-                task.discovery()
-                if sample.is_discovery
-                else task.evaluation(sample.limit, sample.template)
-            )
-            self._examples[sample] = [replace(example, setting=task.name) for example in found]
+            self._examples[sample] = examples_of(self.study, self.tasks[sample.setting], sample)
         return list(self._examples[sample])
 
     def prompts(self, sample: str | Sample) -> list[str]:
@@ -78,7 +98,7 @@ class Experiment:
 
     def requests(self, sample: Sample, arms: Arms) -> list[Request]:
         examples = self.examples(sample)
-        if sample not in self._unseen and self.study.has_feature and not sample.is_discovery:
+        if sample not in self._unseen and not sample.is_discovery:
             self.study_feature.check_unseen(self.tasks[sample.setting], examples)
             self._unseen.add(sample)
         return self.requests_for(sample.setting, examples, arms)
@@ -111,8 +131,13 @@ class Experiment:
         return (request for sample, arms in wanted for request in self.requests(sample, arms))
 
     def outputs(self, sample: str | Sample, arm: Arms) -> list[Generation]:
-        sample = Sample.of(sample)
-        return self.executor.results(self.requests(sample, arm), sample.setting)
+        lab = self.on((sample := Sample.of(sample)).setting)
+        return lab.executor.results(lab.requests(sample, arm), sample.setting)
+
+    @property
+    def executors(self) -> list[Executor]:
+        """Those that have been made so far."""
+        return [part.executor for part in (self, *self._parts.values()) if "executor" in vars(part)]
 
     @cached_property
     def chosen(self) -> tuple[Direction, Choice]:
@@ -143,11 +168,11 @@ class Experiment:
         return Executor(keys, self.store, folder, self.resources.show_progress)
 
     @cached_property
-    def verbs(self) -> dict[Reads, Verb[Any, Any]]:
+    def verbs(self) -> dict[ModelResult, Verb[Any, Any]]:
         from causalcheck.engine.run.contrasts import Difference, Divergence
         from causalcheck.engine.run.requests import Generate, Score
 
-        chat = self.study.prompts.chat
+        chat = self.study.prompts.form
         return {
             "output": Generate(self.study.decoding, chat),
             "answers": Score(chat),

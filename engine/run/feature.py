@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 from pydantic import TypeAdapter
+from torch import Tensor
 
-from causalcheck.engine.data.copies import gist
 from causalcheck.engine.data.example import Example
-from causalcheck.engine.data.table import read_prompts
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.choice import Choice
 from causalcheck.engine.features.direction import Direction
+from causalcheck.engine.features.sae import Sae
+from causalcheck.engine.features.training import train_sae
+from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.features.vectors import read_direction
 from causalcheck.engine.model.checkpoint import depth_of
+from causalcheck.engine.run.contrast_set import ContrastSet
 from causalcheck.engine.study.sections import Feature
 from causalcheck.engine.tasks.task import Task
 
@@ -49,14 +53,8 @@ class StudyFeature:
         """Refuses examples that helped to make the feature."""
         if self._named is None:
             task.check_held_out(examples)
-        for file, texts in self._contrast.items():
-            seen = set(map(gist, [*texts, *self._wrapped(texts)]))
-            for each in examples:
-                if not seen.isdisjoint(map(gist, [each.prompt, each.source, *each.cells])):
-                    raise CausalcheckError(
-                        f"Row {each.id} of {task.name} would evaluate the feature, and is in "
-                        f"{file} too, which makes it. Remove it from one of them."
-                    )
+        elif self.contrast:
+            self.contrast.check_unseen(task, examples)
 
     @cached_property
     def _recipe(self) -> tuple[list[str], Callable[[], tuple[Direction, Choice]]]:
@@ -66,7 +64,7 @@ class StudyFeature:
             code = source_digest("features/*.py", "run/feature.py")
             key, pick = (
                 digest(named.model_dump(mode="json"), content, code),
-                lambda: _chosen(load(), named),
+                lambda: self._chosen(load()),
             )
         else:
             pickers = (paper.picker() for paper in self._experiment.papers)
@@ -76,14 +74,13 @@ class StudyFeature:
         return [digest(part, key) for part in ("feature", "choice")], pick
 
     @cached_property
-    def _contrast(self) -> dict[Path, list[str]]:
-        """For a difference of means, the texts of the positive file and of the negative one."""
-        files = (self._named.positive, self._named.negative) if self._named else ()
-        return {file: read_prompts(file) for file in files if file}
-
-    def _wrapped(self, texts: Sequence[str]) -> list[str]:
-        template = (self._named and self._named.prompt) or "{text}"
-        return [template.format(text=text) for text in texts]
+    def contrast(self) -> ContrastSet | None:
+        named = self._named
+        return (
+            ContrastSet(self._experiment, named)
+            if named and (named.positive or named.pairs)
+            else None
+        )
 
     def _source(self, named: Feature) -> tuple[object, Callable[[], Direction]]:
         """All that the feature depends on, and how to load it."""
@@ -91,32 +88,66 @@ class StudyFeature:
         saes = experiment.dictionaries
         if source := named.source:
             return saes.content_of(source), lambda: saes.read(source, layer).feature(index)
-        assert layer is not None
+        if layer is None:
+            raise CausalcheckError(
+                "A selected claim edits the feature at one layer. Set feature.layer."
+            )
         if file := named.vectors:
             content = experiment.store.file_digest(file) if file.is_file() else ""
             depth = depth_of(experiment.executor.folder)
             return [content, depth], lambda: read_direction(file, layer, depth)
-        if named.positive:
-            model = experiment.executor.identity, experiment.study.prompts.chat
-            return [*model, *self._contrast.values()], lambda: self._difference_of_means(layer)
+        if contrast := self.contrast:
+            rows = [[(row.prompt, list(read)) for row, read in side] for side in contrast.rows]
+            made_of = experiment.executor.identity, rows, source_digest("run/contrast_set.py")
+            return made_of, lambda: self.of_the_contrast([layer])[layer][0]
         return saes.key(layer), lambda: saes.load(layer).feature(index)
 
-    def _difference_of_means(self, layer: int) -> Direction:
-        if len(self._contrast) < 2:
-            raise CausalcheckError("feature.positive and feature.negative are one file. Give two.")
-        model, chat = self._experiment.executor.model, self._experiment.study.prompts.chat
-        positive, negative = (
-            torch.cat(model.activations(self._wrapped(texts), [layer], chat=chat)[layer])
-            for texts in self._contrast.values()
-        )
-        return Direction.between(layer, positive, negative)
+    def of_the_contrast(self, layers: Sequence[int]) -> dict[int, tuple[Direction, Tensor, Tensor]]:
+        """By layer: the feature, its vector from one side to the other, and the states."""
+        assert self.contrast is not None
+        rule, found = self._named and self._named.train_sae, {}
+        for layer, (positive, negative) in self.contrast.states(layers).items():
+            feature, vector = (
+                Direction.between(layer, positive, negative),
+                positive.mean(0) - negative.mean(0),
+            )
+            if rule:
+                sae = self._trained_sae(layer, rule)
+                preference = sae.encode(positive).mean(0) - sae.encode(negative).mean(0)
+                feature = sae.feature(int(preference.argmax()))
+                vector = feature.write * preference.max()
+            found[layer] = feature, vector, torch.cat([positive, negative])
+        return found
 
-
-def _chosen(feature: Direction, named: Feature) -> tuple[Direction, Choice]:
-    rule = "Named by the study."
-    if named.positive and named.negative:
-        rule = (
-            f"The mean last-token state of the prompts in {named.positive.name}, less that of "
-            f"those in {named.negative.name}, where its activation is zero."
+    def _trained_sae(self, layer: int, rule: Training) -> Sae:
+        """On the states of the contrast texts' tokens, but each one's first, an attention sink."""
+        assert self.contrast is not None
+        executor, rows = (
+            self._experiment.executor,
+            [row for side in self.contrast.rows for row, _ in side],
         )
-    return feature, Choice(feature.name, feature.layer, feature.sha256, rule)
+
+        def train(folder: Path) -> None:
+            states = executor.model.read(rows, [range(1, len(row.prompt)) for row in rows], [layer])
+            label = executor.label(f"Training an SAE for layer {layer}")
+            train_sae(torch.cat(states[layer]), layer, rule, folder, label)
+
+        code = version("sae-lens"), source_digest("features/*.py", "run/feature.py")
+        key = digest(executor.identity, [row.prompt for row in rows], rule.model_dump(), code)
+        sae = Sae.load(executor.store.dictionary(key, f"layer_{layer}", train))
+        sae.name = "trained SAE"
+        return sae
+
+    @property
+    def description(self) -> str:
+        if not (self.contrast and self._named):
+            return "Named by the study"
+        if self._named.train_sae:
+            return (
+                "Of a small SAE trained on the positive and the negative texts, the feature whose "
+                "last-token activation most prefers the positive"
+            )
+        return self.contrast.description
+
+    def _chosen(self, feature: Direction) -> tuple[Direction, Choice]:
+        return feature, Choice(feature.name, feature.layer, feature.sha256, f"{self.description}.")

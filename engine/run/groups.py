@@ -116,7 +116,7 @@ class Groups:
             examples, origin = task.discovery(), digest(sae, feature.sha256, study.edits.at)
         return digest(
             [group, draws, origin, experiment.executor.identity],
-            [(example.prompt, example.answer(study.prompts.chat)) for example in examples],
-            [study.prompts.chat, study.decoding.max_new_tokens],
+            [(example.prompt, example.answer(study.prompts.form)) for example in examples],
+            [study.prompts.form, study.decoding.max_new_tokens],
             source_digest("run/matching.py", "run/groups.py", "features/random.py"),
         )

@@ -24,8 +24,8 @@ def edited_states(
     encoded = model.tokenizer.encode_continued(
         [example.prompt for example in examples],
         # Without a reference, one stand-in token leaves the prompt's own positions.
-        [e.answer(study.prompts.chat) if e.reference else "." for e in examples],
-        study.prompts.chat,
+        [e.answer(study.prompts.form) if e.reference else "." for e in examples],
+        study.prompts.form,
         study.decoding.max_new_tokens,
     )
     rows = [Row(p if at == "last_prompt_token" else p + rest[:-1], 0) for p, rest in encoded]

@@ -10,11 +10,14 @@ import numpy as np
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
+from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.metrics.metric import Metric
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import describe, name_of
 from causalcheck.engine.redaction import is_redacted, redacted
 from causalcheck.engine.run.plan import Arms, OwnArms, Sample
 from causalcheck.engine.stats.series import Rows, Series, as_statistics
+from causalcheck.engine.tasks.results import ResultsTask, ScoreRecord
 from causalcheck.engine.tasks.task import Measure
 
 if TYPE_CHECKING:
@@ -49,9 +52,11 @@ class Measurer:
         rows, holds_a_secret = self._rows[sample]
         where = setting, name, metric.name, rows
         is_rewritten = isinstance(arm, OwnArms) and arm.on is not None  # which changes every row
+        if isinstance(task := experiment.tasks[setting], ResultsTask):
+            return self._recorded(task, examples, arm, metric, where)
         if metric.reads != "output":
             answers = experiment.executor.results(experiment.requests(sample, arm), setting)
-            scores, edited = answer_scores(metric, examples, answers, experiment.study.prompts.chat)
+            scores, edited = answer_scores(metric, examples, answers, experiment.study.prompts.form)
             return Series(*where, None, np.array(edited) | is_rewritten, as_statistics(scores))
         outputs = experiment.outputs(sample, arm)
         texts, fired = (
@@ -65,6 +70,29 @@ class Measurer:
         scored = np.asarray(found, float), metric.score, flags
         return Series(*where, texts, fired, *scored, is_boolean=found.dtype == bool)
 
+    def _recorded(
+        self,
+        task: ResultsTask,
+        examples: Sequence[Example],
+        arm: Arms,
+        metric: Metric,
+        where: tuple[str, str, str, Rows],
+    ) -> Series:
+        which = (0, None) if arm is None else arm.recorded if isinstance(arm, OwnArms) else None
+        if which is None:
+            raise CausalcheckError(
+                f"{task.name} holds outside results, so no edit can be run on it."
+            )
+        records = task.records(examples, *which, self._experiment.study.controls.draws)
+        edited = np.full(len(records), arm is not None)
+        if task.has_scores:
+            scores = [each.score for each in records if isinstance(each, ScoreRecord)]
+            return Series(*where, None, edited, as_statistics(scores))
+        texts = [record.output for record in records]
+        found = self._experiment.scores.statistics(metric, texts, examples, task.name)
+        scored = np.asarray(found, float), metric.score
+        return Series(*where, redacted(texts), edited, *scored, is_boolean=found.dtype == bool)
+
 
 def rows_of(examples: Sequence[Example]) -> Rows:
     rows = ((each.id, each.document, each.prompt, each.reference) for each in examples)
@@ -72,7 +100,7 @@ def rows_of(examples: Sequence[Example]) -> Rows:
 
 
 def answer_scores(
-    metric: Metric, examples: Sequence[Example], found: Sequence[Any], chat: bool
+    metric: Metric, examples: Sequence[Example], found: Sequence[Any], chat: bool | Chat
 ) -> tuple[list[float], list[bool]]:
     """Where nothing is generated, each row's score and whether the edit fired."""
     if metric.of_answers is None:

@@ -11,8 +11,10 @@ from causalcheck.engine.tasks.task import Measure
 
 FEATURE = "feature"
 """What a plan needs if it edits the study's feature."""
-CONTROLS = "random_directions", "matched_features", "random_sets"
-RANDOM, MATCHED, RANDOM_SETS = CONTROLS
+CONTROLS = "random_directions", "matched_features", "random_sets", "random_vectors"
+RANDOM, MATCHED, RANDOM_SETS, RANDOM_VECTORS = CONTROLS
+OWN_CONTROLS = RANDOM_SETS, RANDOM_VECTORS
+"""Those whose draws are no features, and which a condition makes for itself."""
 ArmMaker = Callable[[Any], Any]
 """A condition, or a plain function of the lab, whose name then labels its effects."""
 
@@ -45,6 +47,8 @@ class OwnArms:
     of: Callable[[Example], Arm]
     on: str | None = None
     """The counterfactual to run in place of each example's own prompt."""
+    recorded: tuple[float, int | None] | None = None
+    """For outside results: the factor on the tested strength, and a control's draw."""
 
 
 Arms = Arm | OwnArms
@@ -61,7 +65,8 @@ class Condition:
     needs: tuple[str, ...] = ()
     """The groups of features that it edits."""
     drawn: "Callable[[int], Condition] | None" = None
-    """If it is its own control: from a draw's number to the same edit of random sites."""
+    control: str | None = None
+    """If it makes its own control: from a draw's number to that draw, and the control's name."""
     published_share: float | None = None
     """In percent, how much of the baseline a paper finds it to leave."""
 
@@ -89,19 +94,17 @@ class Each:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (self.group,)
+        return self.group, *Condition.of(self.condition).needs
 
     def edits(self, lab: Any, setting: str, draws: int | None = None) -> Mapping[str, Arms]:
         """By the label of the feature, or of the draw."""
         condition = Condition.of(self.condition)
-        if (self.group == RANDOM_SETS) != bool(drawn := condition.drawn):
-            raise CausalcheckError(
-                f"{condition.name} cannot be set against {self.group}. {RANDOM_SETS} is the "
-                "control for an edit of components, and the other groups are for one of a feature."
-            )
-        if drawn:
+        if (drawn := condition.drawn) or self.group in OWN_CONTROLS:
+            if not drawn or self.group != condition.control:
+                remedy = f"Use {condition.control or 'a group of features'}."
+                raise CausalcheckError(f"{self.group} is no control for {condition.name}. {remedy}")
             numbers = range(1, 1 + (draws or lab.study.controls.draws))
-            return {f"random set {number}": drawn(number)(lab) for number in numbers}
+            return {f"draw {number}": drawn(number)(lab) for number in numbers}
         if not isinstance(edit := condition(lab), Edit):
             raise CausalcheckError(f"The condition {condition.name} must give one edit.")
         features = lab.groups.features(self.group, setting, draws)
@@ -146,5 +149,5 @@ class Plan:
     def settings(self) -> list[str]:
         return list(dict.fromkeys(step.sample.setting for step in self.steps))
 
-    def on(self, setting: str) -> "Plan":
-        return Plan([step for step in self.steps if step.sample.setting == setting])
+    def on(self, *settings: str) -> "Plan":
+        return Plan([step for step in self.steps if step.sample.setting in settings], self.asks)

@@ -11,6 +11,15 @@ HEADERS = "setting", "conditions", "arms", "prompts", "stored", "to generate", "
 
 
 def preview(experiment: Experiment, plan: Plan) -> str:
+    if not experiment.study.runs_a_model:
+        absent = (each.label for each in downloads(experiment, plan) if not each.is_downloaded())
+        return (
+            f"No model is run: the results are read. To download: {', '.join(absent) or 'nothing'}."
+        )
+    return "\n\n".join(_of_one_model(*part) for part in experiment.parts(plan))
+
+
+def _of_one_model(experiment: Experiment, plan: Plan) -> str:
     study, needed = experiment.study, downloads(experiment, plan)
     absent = [download for download in needed if not download.is_downloaded()]
     has_model = is_on_disk = needed[0] not in absent
@@ -87,7 +96,7 @@ def _longest(experiment: Experiment, sample: Sample, has_model: bool) -> int:
         return experiment.study.decoding.max_new_tokens
     if experiment.tasks[sample.setting].reads != "answers":
         return 1
-    chat = experiment.study.prompts.chat
+    chat = experiment.study.prompts.form
     pairs = [(e.prompt, answer) for e in experiment.examples(sample) for answer in e.answers(chat)]
     if not has_model:
         return max(len(answer.encode()) for _, answer in pairs)  # a token holds at least a byte
@@ -99,6 +108,8 @@ def _longest(experiment: Experiment, sample: Sample, has_model: bool) -> int:
 def _feature_work(named: Feature) -> str:
     if named.is_in_dictionaries:
         return f"{named.index}, to be read from the SAE of layer {named.layer}"
+    if named.pairs:
+        return f"to be computed from {named.pairs}"
     if named.positive:
         return f"to be computed from {named.positive} and {named.negative}"
     return f"to be read from {named.vectors or named.sae or named.neuronpedia}"

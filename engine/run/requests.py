@@ -10,9 +10,11 @@ from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.metrics.metric import Likelihood
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import Arm, SetFeatures
 from causalcheck.engine.model.model import OVERFLOW, Generation, Model
 from causalcheck.engine.model.queue import Row
+from causalcheck.engine.model.sampling import Sampling
 from causalcheck.engine.model.tokenizer import Tokenizer
 from causalcheck.engine.model.verbs import Stop
 from causalcheck.engine.progress import progress_bar
@@ -80,31 +82,38 @@ class Request(NamedTuple):
     given: Hashable
 
 
-class Generate(Verb[str, Generation]):
+class Generate(Verb[tuple[str, int], Generation]):
+    """Given a prompt, and the number of a sample."""
+
     label, gives = "Generating", "outputs"
 
-    def __init__(self, decoding: Decoding, chat: bool) -> None:
+    def __init__(self, decoding: Decoding, chat: bool | Chat) -> None:
         self._decoding, self._chat = decoding, chat
-        self.key = digest("generate", decoding.model_dump())
+        self.key = digest("generate", decoding.model_dump(exclude={"samples"}))
 
-    def given(self, example: Example, prompt: str) -> list[str]:
-        return [prompt]
+    def given(self, example: Example, prompt: str) -> list[tuple[str, int]]:
+        return [(prompt, example.sample)]
 
-    def tokens(self, tokenizer: Tokenizer, given: str) -> object:
-        return tokenizer.encode([given], self._chat)[0]
+    def tokens(self, tokenizer: Tokenizer, given: tuple[str, int]) -> object:
+        return tokenizer.encode([given[0]], self._chat)[0], given[1]
 
-    def compute(self, model: Model, arms: Sequence[Arm], asked: Asked[str]) -> list[bytes]:
+    def compute(
+        self, model: Model, arms: Sequence[Arm], asked: Asked[tuple[str, int]]
+    ) -> list[bytes]:
         parts = self.stream(model, arms, asked, None)
         return [data for _, data in sorted(each for part in parts for each in part.items())]
 
     def stream(
-        self, model: Model, arms: Sequence[Arm], asked: Asked[str], label: str | None
+        self, model: Model, arms: Sequence[Arm], asked: Asked[tuple[str, int]], label: str | None
     ) -> Iterator[dict[int, bytes]]:
         """One batch, which gives each output as it finishes."""
-        place = {prompt: i for i, prompt in enumerate({prompt: None for _, prompt in asked})}
-        pairs, rules = [(arm, place[prompt]) for arm, prompt in asked], self._decoding
-        how = rules.max_new_tokens, rules.repetition_penalty, self._chat, label
-        for finished in model.stream(list(place), arms, pairs, *how):
+        place = {prompt: i for i, prompt in enumerate({prompt: None for _, (prompt, _) in asked})}
+        pairs, rules = [(arm, place[prompt]) for arm, (prompt, _) in asked], self._decoding
+        sampling = (
+            Sampling(rules.temperature, rules.top_p, rules.seed) if rules.temperature else None
+        )
+        how = rules.max_new_tokens, rules.repetition_penalty, self._chat, label, sampling
+        for finished in model.stream(list(place), arms, pairs, *how, [n for _, (_, n) in asked]):
             yield {index: _encoded(each) for index, each in finished.items()}
 
     def decode(self, data: bytes) -> Generation:
@@ -123,7 +132,7 @@ class Score(Verb[tuple[str, str], Likelihood]):
 
     label, gives, key = "Scoring", "answers", "score"
 
-    def __init__(self, chat: bool) -> None:
+    def __init__(self, chat: bool | Chat) -> None:
         self._chat = chat
 
     def given(self, example: Example, prompt: str) -> list[tuple[str, str]]:

@@ -1,12 +1,13 @@
 """Carrying out a plan: first find whatever would stop it, then run what the store lacks."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from causalcheck.engine.hub import Download
 from causalcheck.engine.model.checkpoint import find_checkpoint, is_downloaded
 from causalcheck.engine.run.experiment import Experiment
-from causalcheck.engine.run.plan import FEATURE, MATCHED, RANDOM, Plan
+from causalcheck.engine.run.plan import FEATURE, MATCHED, OWN_CONTROLS, RANDOM, Plan
 
 RECHECKED = 16
 
@@ -30,7 +31,9 @@ class ModelDownload:
 def downloads(experiment: Experiment, plan: Plan) -> list[Download]:
     """The model comes first, since it is the likeliest to be gated."""
     study, named = experiment.study, experiment.study.feature
-    needed: list[Download] = [ModelDownload(study.model.name, study.model.revision)]
+    needed: list[Download] = [
+        ModelDownload(study.model.name, study.model.revision)
+    ] * study.runs_a_model
     for step in plan.steps:
         task = experiment.tasks[step.sample.setting]
         needed += task.downloads
@@ -47,14 +50,36 @@ def downloads(experiment: Experiment, plan: Plan) -> list[Download]:
 
 def prepare(experiment: Experiment, plan: Plan) -> None:
     """Gets the files and the features. What is missing is found before anything is generated."""
-    for download in sorted(downloads(experiment, plan), key=lambda each: not each.is_downloaded()):
+    parts = experiment.parts(plan)
+    needed = [download for part in parts for download in downloads(*part)]
+    for download in sorted(needed, key=lambda each: not each.is_downloaded()):
         download.fetch()  # those on disk first, so that a wrong folder costs no download
+    _by_model(_prepare, parts)
+
+
+def carry_out(experiment: Experiment, plan: Plan) -> None:
+    if experiment.study.runs_a_model:
+        _by_model(_carry_out, experiment.parts(plan))
+
+
+def _by_model(
+    action: Callable[[Experiment, Plan], None], parts: Sequence[tuple[Experiment, Plan]]
+) -> None:
+    """One model is in memory at a time."""
+    for experiment, plan in parts:
+        action(experiment, plan)
+        if len(parts) > 1:
+            experiment.executor.release()
+
+
+def _prepare(experiment: Experiment, plan: Plan) -> None:
     for step in plan.steps:
         task, examples = experiment.tasks[step.sample.setting], experiment.examples(step.sample)
-        experiment.study_feature.check_unseen(task, examples)
+        if experiment.study.runs_a_model:
+            experiment.study_feature.check_unseen(task, examples)
         for measure in step.measures:
             experiment.metric(measure, task.name)
-        if step.groups - {RANDOM}:
+        if step.groups - {RANDOM, *OWN_CONTROLS}:
             task.check_held_out(examples)
     needs_feature = experiment.needs_feature(plan) and experiment.published
     if needs_feature and not experiment.study_feature.is_stored():
@@ -70,10 +95,10 @@ def check_lengths(experiment: Experiment, plan: Plan) -> None:
     study, tokenizer = experiment.study, experiment.executor.model.tokenizer
     for sample in {step.sample: None for step in plan.steps}:
         room = study.decoding.max_new_tokens if experiment.tasks[sample.setting].generates else 1
-        tokenizer.encode(experiment.prompts(sample), study.prompts.chat, room)
+        tokenizer.encode(experiment.prompts(sample), study.prompts.form, room)
 
 
-def carry_out(experiment: Experiment, plan: Plan) -> None:
+def _carry_out(experiment: Experiment, plan: Plan) -> None:
     executor, others = experiment.executor, experiment.study.other_tasks
     wanted = [(step.sample, arms) for step in plan.steps for arms in step.arms(experiment)]
     before = executor.generated_tokens

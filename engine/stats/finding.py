@@ -139,6 +139,8 @@ class Finding(Effect):
     """Only in schema 1, where the paper's test could decide."""
     control: Control | None = None
     share: ShareLeft | None = None
+    wrong_way_rows: int | None = None
+    """Those whose own score moves against the claimed direction, which a mean can hide."""
     evidence: Evidence | None = None
     judged_by: Conclusion | None = None
     """None if its verdict is that of its own test."""

@@ -32,6 +32,8 @@ class HeatMap:
     rows: list[str]
     columns: list[str]
     values: list[list[float]]
+    picked: tuple[int, int] | None = None
+    """The row and the column that a search chose."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from causalcheck.engine.digest import digest
@@ -62,6 +63,7 @@ class PairedTest:
         effect, level = self._bootstrap(baseline.statistics, treated), self.rules.level
         if baseline.arm == UNEDITED:
             effect = replace(effect, at_limit=self.unit.at_limit(effect, self.smallest_effect))
+        changes = treated.score(treated.statistics) - baseline.score(baseline.statistics)
         judgement = judge(effect, self.smallest_effect, level, bool(treated.fired.any()))
         return Finding(
             **vars(effect),
@@ -80,6 +82,9 @@ class PairedTest:
             treated_outputs=oddities(treated),
             examples=shown(baseline, treated),
             setting=treated.setting,
+            wrong_way_rows=None
+            if self.alternative == "two-sided"
+            else int(np.sum(effect.sign * changes < 0)),
             percentile=self._papers_test(baseline, treated, effect),
             share=share_left(baseline, treated, effect, self.rules.resamples, self.rules.seed)
             if self.gives_shares and baseline.arm == UNEDITED

@@ -90,7 +90,9 @@ def _override(assignment: str) -> Toml:
     if not equals or not key:
         raise CausalcheckError(f"Cannot read '{assignment}'. Write KEY=VALUE, as in data.limit=64.")
     # Plain words stay text, since the schema knows which keys are numbers.
-    value: Any = typed if key.endswith((".prompt", ".counterfactual", ".separator")) else text
+    value: Any = (
+        typed if key.endswith((".prompt", ".counterfactual", ".separator", ".prefill")) else text
+    )
     is_template = re.match(r"\{(\{|[^={}]+\})", text)
     if text.startswith(("[", "{", '"', "'")) and not is_template:
         try:
@@ -107,11 +109,18 @@ def _anchored(table: Toml, keys: Places, base: Path) -> Toml:
     """Makes paths absolute, each from the place where it was written."""
     for dotted, kind in keys.items():
         for inner, name in places(table, dotted):
-            if isinstance(value := inner[name], str) and value not in ("", "none"):
-                path = base / Path(value).expanduser()
-                if kind is Path or (".py:" in value if kind is Place.FUNCTION else path.is_dir()):
-                    inner[name] = str(path.resolve())
+            inner[name] = _absolute(inner[name], kind, base)
     return table
+
+
+def _absolute(value: object, kind: object, base: Path) -> object:
+    if isinstance(value, list):
+        return [_absolute(each, kind, base) for each in value]
+    if not isinstance(value, str) or value in ("", "none"):
+        return value
+    path = base / Path(value).expanduser()
+    is_path = kind is Path or (".py:" in value if kind is Place.FUNCTION else path.is_dir())
+    return str(path.resolve()) if is_path else value
 
 
 def places(table: Toml, dotted: str) -> Iterator[tuple[Toml, str]]:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -35,6 +35,8 @@ class CoreStudy(Section):
     """By setting, a caveat to show beside its verdicts."""
     claims: Claims
     model: ModelSection
+    models: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], ModelSection] = {}
+    """If there are several, each with the keys in which it differs from [model]."""
     data: Data = Data()
     prompts: Prompts = Prompts()
     decoding: Decoding = Decoding()
@@ -51,12 +53,26 @@ class CoreStudy(Section):
         """A task keeps the data that it has read, so each run builds its own."""
         smallest = self.statistics.smallest_effect
         defaults = Defaults(self.data, self.prompts, self.metrics, smallest, self.holds_rows_out)
-        return Tasks(self.settings, ParallelData(defaults, self.picking), self.tasks)
+        return Tasks(
+            self.settings, ParallelData(defaults, self.picking), self.tasks, list(self.models)
+        )
+
+    def for_model(self, name: str) -> Self:
+        """The part of the study that runs on one of its several models."""
+        part = self.model_copy(
+            update={"model": self.models[name], "models": {name: self.models[name]}}
+        )
+        vars(part).pop("task_of", None)
+        return part
 
     @cached_property
     def task_of(self) -> Tasks:
         """For what a task can tell without its data."""
         return self.build_tasks()
+
+    @property
+    def runs_a_model(self) -> bool:
+        return not any(task.is_recorded for task in self.task_of.values())
 
     @property
     def claimed(self) -> list[str]:
@@ -72,18 +88,21 @@ class CoreStudy(Section):
         """The study's settings that a claim runs on, and its limit on rows."""
         scope = self.claims.scope.get(claim, Scope())
         kept = self.claimed if scope.settings is None else scope.settings
-        return [name for name in self.claimed if name in kept], scope.limit
+        return [
+            name for name in self.claimed if {name, self.task_of[name].key} & {*kept}
+        ], scope.limit
 
     def users_of_the_function(self, setting: str) -> str:
         """Names a function's file by the tasks that use it, since hosts keep it in other places."""
         file = self.task_of[setting].function_file
-        return ", ".join(name for name, task in self.task_of.items() if task.function_file == file)
+        return ", ".join({t.key: None for t in self.task_of.values() if t.function_file == file})
 
     # A paper's sections can add to the properties that follow.
 
     @property
     def has_feature(self) -> bool:
-        return self.feature is not None
+        """Whether it has one feature, at one layer."""
+        return self.feature is not None and self.feature.has_a_layer
 
     @property
     def holds_rows_out(self) -> bool:
@@ -113,13 +132,34 @@ class CoreStudy(Section):
         """By name, the metrics of a paper's claims that run on no task."""
         return {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _models_share_keys(cls, keys: Any) -> Any:
+        match keys:
+            case {"models": dict(models)} if models and isinstance(
+                shared := keys.get("model", {}), dict
+            ):
+                whole = {
+                    name: shared | own if isinstance(own, dict) else own
+                    for name, own in models.items()
+                }
+                return keys | {"models": whole, "model": next(iter(whole.values()))}
+        return keys
+
     @model_validator(mode="after")
     def _has_its_tasks(self) -> Self:
         named = {name for scope in self.claims.scope.values() for name in scope.settings or ()}
-        for name in named - self.task_of.keys():
+        for name in named - self.task_of.keys() - self.tasks.keys():
             Setting.parse(name)  # a scope may be inherited for a translation setting that is gone
         if self.settings and not (self.data.path or (self.data.hub and self.data.files)):
             raise ValueError(
                 "in [data], give the corpus as path, or a repository as hub with its files"
+            )
+        if not self.runs_a_model and (
+            live := [t.key for t in self.task_of.values() if not t.is_recorded]
+        ):
+            raise ValueError(
+                f"a study of outside results runs no model, and the task {live[0]} needs one. Set "
+                f'tasks.{live[0]} = "none"'
             )
         return self

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -17,16 +18,19 @@ from pydantic import (
 from causalcheck.engine.errors import suggest
 from causalcheck.engine.features.neuronpedia import neuronpedia_source
 from causalcheck.engine.features.source import SaeSource
+from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.model.edits import At
-from causalcheck.engine.sections import FolderOrHub, LayerTemplate, Names, Section, TaskTemplate
+from causalcheck.engine.sections import FolderOrHub, LayerTemplate, Names, Section
 from causalcheck.engine.stats.paired_test import Resampling
 from causalcheck.engine.tasks.task import SmallestEffect
+from causalcheck.engine.tasks.templates import ColumnTemplate, columns_of
 
 FEATURE_KEYS = [
     ({"sae", "index"}, {"sae_id", "layer"}),
     ({"neuronpedia"}, {"layer"}),
-    ({"vectors", "layer"}, set[str]()),
-    ({"positive", "negative", "layer"}, {"prompt"}),
+    ({"vectors"}, {"layer"}),
+    ({"positive", "negative"}, {"prompt", "layer", "train_sae"}),
+    ({"pairs", "answers"}, {"prompt", "layer"}),
     ({"layer", "index"}, set[str]()),
 ]
 """For each kind of feature, the keys that it needs and those that it may have."""
@@ -85,6 +89,16 @@ class ModelSection(Section):
 class Decoding(Section):
     max_new_tokens: PositiveInt = 128
     repetition_penalty: PositiveFloat = 1.0
+    temperature: NonNegativeFloat = 0.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    seed: NonNegativeInt = 0
+    samples: Annotated[int, Field(ge=1, le=1000)] = 1
+
+    @model_validator(mode="after")
+    def _samples_if_it_says_how(self) -> Self:
+        if not self.temperature and (self.top_p < 1 or self.samples > 1):
+            raise ValueError("top_p and samples need a temperature above 0")
+        return self
 
 
 class DictionarySection(Section):
@@ -113,7 +127,10 @@ class Feature(Section):
     vectors: Path | None = None
     positive: Path | None = None
     negative: Path | None = None
-    prompt: TaskTemplate | None = None
+    pairs: Path | None = None
+    answers: tuple[ColumnTemplate, ColumnTemplate] | None = None
+    prompt: ColumnTemplate | None = None
+    train_sae: Training | None = None
     layer: int | None = None
 
     @model_validator(mode="after")
@@ -121,15 +138,21 @@ class Feature(Section):
         given = {key for key, value in self if value is not None}
         if not any(needed <= given <= needed | more for needed, more in FEATURE_KEYS):
             raise ValueError(
-                "give either sae and index; or neuronpedia; or vectors and layer; or positive, "
-                "negative and layer; or the layer and index of a feature in the study's "
+                "give either sae and index; or neuronpedia; or vectors; or positive and negative; "
+                "or pairs and answers; or the layer and index of a feature in the study's "
                 f"dictionaries. It has: {', '.join(sorted(given)) or 'nothing'}"
             )
+        if self.positive and self.prompt and set(columns_of(self.prompt)) != {"text"}:
+            raise ValueError("its prompt needs a plain {text}, and no other placeholder")
         return self
 
     @property
     def is_in_dictionaries(self) -> bool:
         return self.index is not None and self.sae is None
+
+    @property
+    def has_a_layer(self) -> bool:
+        return self.layer is not None or bool(self.sae or self.neuronpedia)
 
     @property
     def source(self) -> SaeSource | None:

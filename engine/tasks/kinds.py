@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Annotated, Any, NoReturn
 
 from pydantic import BeforeValidator, SerializeAsAny
@@ -9,18 +10,20 @@ from pydantic import BeforeValidator, SerializeAsAny
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.tasks.by_language import BY_LANGUAGE, LanguagesSection
 from causalcheck.engine.tasks.parallel import SETTING, ParallelData, ParallelTask
+from causalcheck.engine.tasks.results import ResultsSection
 from causalcheck.engine.tasks.table import TableSection
 from causalcheck.engine.tasks.task import Task, TaskSection
 
 TASK_KINDS: dict[str, type[TaskSection]] = {
     "table": TableSection,
+    "results": ResultsSection,
     **dict.fromkeys(BY_LANGUAGE, LanguagesSection),
 }
 
 
 def add_task_kind(kind: str, section: type[TaskSection]) -> None:
     """Lets a study's [tasks.NAME] say `kind = ...`, and have the keys of that section."""
-    if kind in ("table", *BY_LANGUAGE):
+    if kind in ("table", "results", *BY_LANGUAGE):
         raise CausalcheckError(f"'{kind}' is a bundled kind of task. Choose another name.")
     TASK_KINDS[kind] = section
 
@@ -62,12 +65,19 @@ class Tasks(dict[str, Task]):
     """By setting: those of translation, and then those of the sections."""
 
     def __init__(
-        self, settings: Sequence[str], parallel: ParallelData, sections: Mapping[str, TaskSection]
+        self,
+        settings: Sequence[str],
+        parallel: ParallelData,
+        sections: Mapping[str, TaskSection],
+        models: Sequence[str],
     ) -> None:
+        """With several models, each has every task for itself, as in `sentiment/small`."""
         self.parallel = parallel
         super().__init__({name: ParallelTask(name, parallel) for name in settings})
-        for name, section in sections.items():
-            self.update({task.name: task for task in section.tasks(name, parallel.defaults)})
+        for model, (name, section) in product(models or [""], sections.items()):
+            for task in section.tasks(name, parallel.defaults):
+                task.name, task.model = f"{task.key}/{model}" if model else task.key, model
+                self[task.name] = task
 
     def __missing__(self, name: str) -> NoReturn:
         raise CausalcheckError(f"The study has no setting '{name}'. {suggest(name, self)}")

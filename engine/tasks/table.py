@@ -9,7 +9,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     TypeAdapter,
     model_validator,
@@ -20,31 +19,18 @@ from causalcheck.engine.data.copies import gist, merge_copies
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.languages import column_key
+from causalcheck.engine.data.messages import has_stray_messages
 from causalcheck.engine.data.split import split
 from causalcheck.engine.data.table import PROMPT_COLUMNS, read_columns, single_texts
 from causalcheck.engine.errors import CausalcheckError, suggest
-from causalcheck.engine.metrics.function import function_metric
-from causalcheck.engine.metrics.table import metric_named
-from causalcheck.engine.sections import Place
-from causalcheck.engine.stats.allowance import checked_bounds
-from causalcheck.engine.stats.effect import Bounds
-from causalcheck.engine.tasks.task import Defaults, Splits, Task, TaskSection
+from causalcheck.engine.tasks.scored import ScoredSection
+from causalcheck.engine.tasks.task import Defaults, Splits, Task
 from causalcheck.engine.tasks.templates import ColumnTemplate, columns_of, filled, located
 
 REFERENCE_COLUMNS = ("reference", "label", "answer", "answers")
 MOST_DISCOVERY_ROWS = 32
 COUNTERFACTUAL = "counterfactual"
 """The name of a task's main one."""
-
-
-def _range(value: object) -> object:
-    ends = value.split(",") if isinstance(value, str) else value
-    if not (
-        isinstance(ends, list | tuple)
-        and all(isinstance(e, str | float | int | None) for e in ends)
-    ):
-        raise ValueError("give the lowest and the highest score, as in [0, 1] or [0, inf]")
-    return checked_bounds(ends)
 
 
 def _one_or_more(value: object) -> object:
@@ -61,7 +47,7 @@ Counterfactual = Annotated[str | dict[str, str], BeforeValidator(_template_or_fi
 """A template or, for some fields of the prompt's own, the templates that fill them instead."""
 
 
-class TableSection(TaskSection):
+class TableSection(ScoredSection):
     path: Path
     prompt: (
         Annotated[list[ColumnTemplate], BeforeValidator(_one_or_more), Field(min_length=1)] | None
@@ -69,36 +55,24 @@ class TableSection(TaskSection):
     """Rows take turns between several."""
     counterfactual: Counterfactual | None = None
     counterfactuals: dict[str, Counterfactual] = {}
-    answers: Annotated[list[ColumnTemplate], Field(min_length=2, max_length=2)] | None = None
-    """The right one and the wrong one."""
+    answers: list[ColumnTemplate] | None = None
+    """The right one, and then the wrong."""
     reference: ColumnTemplate | None = None
-    metric: Annotated[str, Place.FUNCTION] = "probability"
-    expect: Literal["greater", "less"] | None = None
-    smallest_effect: PositiveFloat | None = None
-    unit: str | None = None
-    bounds: Annotated[Bounds, BeforeValidator(_range)] | None = None
-    """These two are for a function: the other metrics have their own."""
     separator: str | None = None
     """What stands between a prompt and its reference. By default, what a person would write."""
     rows: PositiveInt | None = None
     discovery_rows: NonNegativeInt | None = None
 
     @model_validator(mode="after")
-    def _has_a_metric(self) -> Self:
-        if ":" not in self.metric and metric_named(self.metric) and (self.unit or self.bounds):
-            raise ValueError(f"unit and bounds are for a function. {self.metric} has its own")
-        return self
-
-    @model_validator(mode="after")
     def _has_its_answers(self) -> Self:
-        needs_two = ":" not in self.metric and metric_named(self.metric).has_two_answers
-        if needs_two and (self.reference or not self.answers):
+        metric = self.scoring
+        if metric.choices and (self.reference or len(self.answers or ()) not in metric.choices):
             raise ValueError(
-                f'{self.metric} needs answers = ["{{right}}", "{{wrong}}"], and no reference'
+                f'{metric.name} needs answers = ["{{right}}", "{{wrong}}"], and no reference'
             )
-        if self.answers and not needs_two:
+        if self.answers and not metric.choices:
             raise ValueError(
-                "answers are for logit_difference and probability_difference. Set the metric"
+                "answers are for logit_difference, multiple_choice and their like. Set the metric"
             )
         return self
 
@@ -131,16 +105,11 @@ class TableSection(TaskSection):
 
 class TableTask(Task):
     def __init__(self, name: str, keys: TableSection, defaults: Defaults) -> None:
-        if ":" in keys.metric:
-            metric = function_metric(keys.metric, keys.unit, keys.bounds)
-            self.function_file = keys.metric.rpartition(":")[0]
-        else:
-            metric = metric_named(keys.metric)
-        smallest = keys.smallest_effect or metric.smallest_effect
+        metric, self.function_file = keys.scoring, keys.function_file
         # An intact circuit keeps a divergence low, and any other metric high.
         intact: Literal["greater", "less"] = "less" if metric.reads == "divergence" else "greater"
         expect = keys.expect or (intact if keys.others else None)
-        super().__init__(name, replace(metric, smallest_effect=smallest), expect)
+        super().__init__(name, metric, expect)
         self._keys, self._defaults = keys, defaults
         self.templates, self.counterfactuals = keys.prompt or self.templates, list(keys.others)
 
@@ -155,7 +124,7 @@ class TableTask(Task):
         if held_out is None:
             matches = self.expect and self._defaults.holds_rows_out
             held_out = min(MOST_DISCOVERY_ROWS, len(table) // 5) if matches else 0
-        key = f"tasks.{self.name}.discovery_rows"
+        key = f"tasks.{self.key}.discovery_rows"
         discovery, rest = (
             [examples[r] for r in rs] for rs in split(table, held_out, data.seed, key)
         )
@@ -173,7 +142,10 @@ class TableTask(Task):
         )
         named = columns_of(*keys.prompt or (), keys.reference, *keys.answers or (), *others)
         needed = [[column] for column in named] + ([] if keys.prompt else [list(PROMPT_COLUMNS)])
-        if not (keys.reference or keys.answers or self.function_file or self.reads == "divergence"):
+        is_optional = (
+            keys.function_file or keys.classifier or keys.judge or self.reads == "divergence"
+        )
+        if not (keys.reference or keys.answers or is_optional):
             needed.append(list(REFERENCE_COLUMNS))
         return read_columns(keys.path, needed, optional=REFERENCE_COLUMNS)
 
@@ -181,6 +153,12 @@ class TableTask(Task):
         templates = self._keys.prompt or [_first_of(table, PROMPT_COLUMNS)]
         turns = [row % len(templates) for row in range(len(table))]
         prompts = _prompts(table, templates, {})
+        for id_, (text, _) in zip(table.ids, prompts, strict=True):
+            if has_stray_messages(text):
+                raise CausalcheckError(
+                    f"Row {id_} of {table.name} has chat messages, and its template adds to them. "
+                    "Make the prompt that column alone."
+                )
         others = {
             name: _prompts(table, [other], {})
             if isinstance(other, str)
@@ -208,20 +186,19 @@ class TableTask(Task):
         return examples
 
     def _references(self, table: Corpus) -> list[str]:
-        """Two answers are kept as a list of the right one and the wrong one."""
+        """`answers` are kept as a list, with the right one first."""
         # A probability is that of the reference as it was typed, with the indentation of code.
         keys, trim = self._keys, str.strip if self.generates else str.rstrip
         templates = keys.answers or [keys.reference or _first_of(table, REFERENCE_COLUMNS)]
         references = []
         for id_, *texts in zip(table.ids, *(filled(table, t) for t in templates), strict=True):
             answers = [trim(answer) for text in texts for answer in accepted(text)]
-            if (
-                keys.answers
-                and not len(answers) == len({answer.strip() for answer in answers}) == 2
-            ):
+            if keys.answers and not len(answers) == len(
+                {answer.strip() for answer in answers}
+            ) == len(templates):
                 raise CausalcheckError(
                     f"Row {id_} of {table.name} has the answers {answers}. Give it one right "
-                    "answer, and one that differs from it."
+                    "answer, and wrong ones that differ from it."
                 )
             references.append(as_one(answers))
         return references

@@ -5,16 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.hub import HubFiles
-from causalcheck.engine.metrics.metric import Metric, MetricModels, Reads
+from causalcheck.engine.metrics.metric import Metric, MetricModels, ModelResult
 from causalcheck.engine.metrics.table import metric_named
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.sections import Names, Section, Template
 
 Measure = Literal["quality", "second_quality", "non_translation", "task_score"]
@@ -41,6 +49,25 @@ class Prompts(Section):
     """By prompt language, what it calls each language."""
     per_row: Literal["one", "all"] = "one"
     chat: bool = False
+    system: str | None = None
+    prefill: str = ""
+    options: dict[str, bool | int | float | str] = {}
+    """The chat template's own. Each of these three turns `chat` on."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _as_on_a_command_line(cls, options: Any) -> Any:
+        """There a value is text, and a template would take the text "false" for true."""
+        words = {"true": True, "false": False}
+        if not isinstance(options, dict):
+            return options
+        return {name: words.get(str(value).lower(), value) for name, value in options.items()}
+
+    @property
+    def form(self) -> bool | Chat:
+        """What the model takes as `chat`."""
+        has_more = self.system is not None or self.prefill or self.options
+        return Chat(self.system, self.prefill, self.options) if has_more else self.chat
 
 
 def _scores_outputs(name: str) -> str:
@@ -81,6 +108,8 @@ class Task(ABC):
     """Their names."""
     function_file: str | None = None
     """If its metric is a user's function."""
+    is_recorded = False
+    """Whether its results come from a file, and no model is run."""
 
     def __init__(
         self,
@@ -90,6 +119,8 @@ class Task(ABC):
     ) -> None:
         """`expect` is what amplifying should do. Without it, the task looks for side effects."""
         self.name, self.expect = name, expect
+        self.key, self.model = name, ""
+        """Its name in the study file and, in a study of several models, its model's."""
         self.metrics: Mapping[Measure, Metric] = (
             {"task_score": metrics, "quality": metrics} if isinstance(metrics, Metric) else metrics
         )
@@ -107,7 +138,7 @@ class Task(ABC):
         return self.read()
 
     @property
-    def reads(self) -> Reads:
+    def reads(self) -> ModelResult:
         return next(iter(self.metrics.values())).reads
 
     @property
@@ -133,7 +164,7 @@ class Task(ABC):
         if not self.splits[0]:
             raise CausalcheckError(
                 "Features are matched and sites are scanned on discovery rows, and the task has "
-                f"none. Set tasks.{self.name}.discovery_rows."
+                f"none. Set tasks.{self.key}.discovery_rows."
             )
         return self.splits[0]
 

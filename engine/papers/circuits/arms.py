@@ -136,7 +136,7 @@ class ArmBuilder:
 
     def _new_layout(self, setting: str, example: Example) -> Layout:
         experiment = self._experiment
-        chat, is_scored = experiment.study.prompts.chat, not experiment.tasks[setting].generates
+        chat, is_scored = experiment.study.prompts.form, not experiment.tasks[setting].generates
         return Layout.of(
             replace(example, setting=setting), experiment.executor.tokenizer, chat, is_scored
         )

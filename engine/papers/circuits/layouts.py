@@ -6,6 +6,7 @@ from typing import cast
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.languages import column_key
 from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import NAMED_POSITIONS, At
 from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
 
@@ -18,7 +19,9 @@ class Layout:
     """Each field's tokens."""
 
     @classmethod
-    def of(cls, example: Example, tokenizer: Tokenizer, chat: bool, is_scored: bool) -> "Layout":
+    def of(
+        cls, example: Example, tokenizer: Tokenizer, chat: bool | Chat, is_scored: bool
+    ) -> "Layout":
         tokens, spans = tokenizer.locate(example.prompt, "", chat)
         if is_scored and example.reference:  # a space at the prompt's end then goes with the answer
             [(tokens, _)] = tokenizer.encode_continued(

@@ -42,7 +42,7 @@ class Discoverer:
         data: ParallelData,
     ) -> None:
         self._executor, self._dictionaries, self._rule = executor, dictionaries, rule
-        self._chat = chat = data.defaults.prompts.chat
+        self._chat = chat = data.defaults.prompts.form
         self._slots = {name: slots(ParallelTask(name, data), rule, chat) for name in rule.settings}
 
     def is_stored(self) -> bool:

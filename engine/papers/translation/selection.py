@@ -69,7 +69,7 @@ class Selector:
         doses = edits.amplify, edits.ablate
         pairs = [[Scale(feature, dose, edits.at) for dose in doses] for feature in features]
         arms: list[Arm] = [None, *(arm for pair in pairs for arm in pair)]
-        requests = {id(a): [Request(generate, a, e.prompt) for e in self._sweep] for a in arms}
+        requests = {id(a): [Request(generate, a, (e.prompt, 0)) for e in self._sweep] for a in arms}
         executor.run(chain(*requests.values()), [setting], f"Ranking {len(pairs)} candidates")
 
         def quality(arm: Arm) -> float:

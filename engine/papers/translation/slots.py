@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from string import Formatter
 
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
 from causalcheck.engine.papers.translation.sections import DiscoveryRule
 from causalcheck.engine.tasks.parallel import ParallelTask
@@ -18,7 +19,7 @@ class Slot:
     target_name_end: int | None
     """Characters of the prompt. A template need not name the target language."""
 
-    def positions(self, tokenizer: Tokenizer, chat: bool) -> tuple[Tokens, dict[str, int]]:
+    def positions(self, tokenizer: Tokenizer, chat: bool | Chat) -> tuple[Tokens, dict[str, int]]:
         """The tokens of the prompt with its answer, and those of the three that it has."""
         tokens, spans = tokenizer.locate(self.prompt, self.answer, chat)
         spoken = [index for index, span in enumerate(spans) if span]  # not BOS
@@ -31,7 +32,7 @@ class Slot:
         return tokens, positions
 
 
-def slots(task: ParallelTask, rule: DiscoveryRule, chat: bool) -> list[Slot]:
+def slots(task: ParallelTask, rule: DiscoveryRule, chat: bool | Chat) -> list[Slot]:
     found = []
     for template in task.templates:
         template = template.rstrip() if rule.strip_prompts else template

@@ -29,7 +29,7 @@ class States:
 
 class TrainedSaes:
     def __init__(self, executor: Executor, rule: Selection, data: ParallelData) -> None:
-        self._executor, self._rule, self._chat = executor, rule, data.defaults.prompts.chat
+        self._executor, self._rule, self._chat = executor, rule, data.defaults.prompts.form
         tasks = [ParallelTask(name, data) for name in rule.settings]
         translating, others = (
             [example for task in tasks for example in task.discovery(templates=templates)]
