@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from causalcheck.engine import Add, Scale, Set
-from causalcheck.engine.model.edits import Ablate, Patch
+from causalcheck.engine.model.edits import Ablate, Patch, Project, Steer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -38,7 +38,7 @@ class Change:
 
 
 def edits(arm):
-    return [each.edit if isinstance(each, Change) else each for each in arm]
+    return [each.edit if isinstance(each, Change | Push) else each for each in arm]
 
 
 class Oracle:
@@ -133,8 +133,38 @@ class Oracle:
         return sae.decode(activations) + error - hidden
 
 
+@dataclass
+class Push:
+    """A steering vector or, with no strength, a projection, as plain data."""
+
+    vectors: dict
+    """By layer."""
+    at: object
+    strength: float | None = None
+
+    @property
+    def edit(self):
+        if self.strength is None:
+            return Project(self.vectors, at=self.at)
+        return Steer(self.vectors, strength=self.strength, at=self.at)
+
+    def apply(self, values, layer, ids, bos):
+        named = {
+            "last_prompt_token": [len(ids) - 1],
+            "every_step": range(len(ids) - 1, len(values)),
+            "all_positions": range(ids[0] == bos, len(values)),
+        }
+        is_named = isinstance(self.at, str)
+        vector = self.vectors[layer].to(values)
+        for position in named[self.at] if is_named else {index % len(ids) for index in self.at}:
+            if self.strength is None:
+                values[position] -= values[position] @ vector / (vector @ vector) * vector
+            else:
+                values[position] += self.strength * vector
+
+
 class SiteOracle(Oracle):
-    """Arms are lists of `Change` and of feature edits. `number` is the prompt's, for its source."""
+    """Arms are lists of `Change`, `Push` and feature edits. `number` is the prompt's."""
 
     def __init__(self, folder, dtype=torch.float32):
         super().__init__(folder, dtype)
@@ -164,11 +194,15 @@ class SiteOracle(Oracle):
             here = [
                 edit
                 for edit in arm
-                if not isinstance(edit, Change)
+                if not isinstance(edit, Change | Push)
                 and (edit.feature.layer, getattr(edit.feature, "point", "residual"))
                 == (layer, kind)
             ]
-            return self._hook(here, ids, False)(None, None, values[None])[0] if here else values
+            values = self._hook(here, ids, False)(None, None, values[None])[0] if here else values
+            for push in (each for each in arm if isinstance(each, Push)):
+                if kind == "residual" and layer in push.vectors:
+                    push.apply(values, layer, ids, self.tokenizer.bos_token_id)
+            return values
 
         return self._forward(whole, hook, len(rest) + 1).log_softmax(-1)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import Indices
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import AnyEdit, At, Patch, SiteEdit
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.references import References
@@ -46,7 +47,7 @@ class Pairing:
 
     numbers: Sequence[int]
     count: int
-    chat: bool = False
+    chat: bool | Chat = False
     """Whether sources and references that are text go as a user's message."""
 
 

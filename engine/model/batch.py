@@ -83,7 +83,7 @@ class Batch:
         rows = {index: job.rows[index] for index in indices}
         budget = job.cache_bytes // (network.slot_bytes * depth)
         self._queue = Queue(rows, job.arms, self._twinned, new_tokens, budget)
-        self._editor = Editor(job.arms, patcher, network.hardware)
+        self._editor = Editor(job.arms, patcher, network)
         given = max((len(row.prompt + row.continuation) for row in rows.values()), default=0)
         edited = {layer for layer in self._editor.layers if layer < depth}
         if self._direct.any():  # each later layer's heads are replaced with clean ones
@@ -138,7 +138,8 @@ class Batch:
         first, place = distinct(tokens, position)
         states = network.embed(upload(tokens[first], device), upload(position[first], device))
         states.requires_grad_(torch.is_grad_enabled())
-        moves = self._editor.moves(TokenPlaces(rows["index"][row], arm, position, phase))
+        places = TokenPlaces(rows["index"][row], arm, position, phase, rows["prompt_length"][row])
+        moves = self._editor.moves(places)
         fired, outputs = np.zeros(len(row), bool), {}
         for stage in self._stages:
             # A direct arm's token attends as its clean twin, and so costs no attention at all.

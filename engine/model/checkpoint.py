@@ -20,9 +20,14 @@ CONFIG = "config.json"
 VOCABULARIES = ["tokenizer.json", "tokenizer.model", "vocab.json"]
 
 
-def find_checkpoint(name: str | Path, revision: str | None = None, download: bool = True) -> Path:
-    """The folder of a model or a LoRA adapter that the engine can run, downloaded if need be."""
-    folder = _folder(name, revision, download)
+def find_checkpoint(
+    name: str | Path, revision: str | None = None, download: bool = True, key: str = "model.name"
+) -> Path:
+    """The folder of a model or a LoRA adapter that the engine can run, downloaded if need be.
+
+    `key` is where the user has named it, for errors.
+    """
+    folder = _folder(name, revision, download, key)
     adapter = read_adapter(folder, name)
     if adapter and not (folder / ADAPTER_WEIGHTS).is_file():
         raise CausalcheckError(
@@ -31,7 +36,7 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
     if adapter and not _has_weights(folder):
         base = _base_name(adapter)
         try:
-            _check_architecture(base, _folder(base, adapter.revision, download))
+            _check_architecture(base, _folder(base, adapter.revision, download, key))
         except CausalcheckError as error:
             raise CausalcheckError(
                 f"The LoRA adapter '{name}' needs the base model that its {ADAPTER_CONFIG} "
@@ -42,7 +47,7 @@ def find_checkpoint(name: str | Path, revision: str | None = None, download: boo
 
 
 def is_downloaded(name: str, revision: str | None = None) -> bool:
-    folder = _on_disk(name, revision)
+    folder = on_disk(name, revision)
     try:
         return folder is not None and base_of(folder).is_dir()
     except CausalcheckError:  # `find_checkpoint` downloads the base, or says what is wrong
@@ -54,7 +59,7 @@ def base_of(folder: Path) -> Path:
     if _has_weights(folder) or not (adapter := read_adapter(folder, folder)):
         return folder
     name = _base_name(adapter)
-    if not (base := _on_disk(name, adapter.revision)):
+    if not (base := on_disk(name, adapter.revision)):
         raise CausalcheckError(
             f"The base model '{name}' of the adapter in {folder} is not on disk. Download it, or "
             "load the adapter with Model.load."
@@ -121,22 +126,22 @@ def _base_name(adapter: Adapter) -> str:
     return str(beside) if beside.is_dir() else adapter.base
 
 
-def _folder(name: str | Path, revision: str | None, download: bool) -> Path:
+def _folder(name: str | Path, revision: str | None, download: bool, key: str) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-    if cached := _on_disk(str(name), revision):
+    if cached := on_disk(str(name), revision):
         # Transformers leaves out files that it has no use for, and the engine has none either.
         with disable_progress_bars(), suppress(CausalcheckError):
-            return _snapshot(str(name), revision, FILES, download)
+            return snapshot(str(name), revision, FILES, download, key)
         return cached
     # The configuration comes first, so that a refusal costs no download of weights.
-    folder = _snapshot(str(name), revision, [CONFIG, ADAPTER_CONFIG], download)
+    folder = snapshot(str(name), revision, [CONFIG, ADAPTER_CONFIG], download, key)
     if not read_adapter(folder, name):
         _check_architecture(name, folder)
-    return _snapshot(str(name), revision, FILES, download)
+    return snapshot(str(name), revision, FILES, download, key)
 
 
-def _on_disk(name: str, revision: str | None) -> Path | None:
+def on_disk(name: str, revision: str | None) -> Path | None:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     for file in (CONFIG, ADAPTER_CONFIG):
@@ -146,8 +151,11 @@ def _on_disk(name: str, revision: str | None) -> Path | None:
     return None
 
 
-def _snapshot(name: str, revision: str | None, patterns: list[str], download: bool) -> Path:
-    with hub_errors("model", name, "model.name"):
+def snapshot(
+    name: str, revision: str | None, patterns: list[str], download: bool, key: str
+) -> Path:
+    """The folder of a hub model's top-level files that match `patterns`."""
+    with hub_errors("model", name, key):
         return Path(
             huggingface_hub.snapshot_download(
                 name,

@@ -1,12 +1,13 @@
 """Whether rows, edits and features fit a model. Each check raises an error that says why not."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import get_args
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.direction import Direction, ReadPoint, SublayerFeature
 from causalcheck.engine.features.transcoder import Transcoders
-from causalcheck.engine.model.edits import AnyEdit, Edit, SetFeatures, SiteEdit
+from causalcheck.engine.model.edits import AnyEdit, Edit, SetFeatures, SiteEdit, VectorEdit
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.sites import Site
@@ -24,6 +25,7 @@ def check_job(network: Network, rows: Sequence[Row], arms: Sequence[Sequence[Any
     }:
         for site in sites.sites:
             _check_site(network, site, width)
+    _check_vectors(network, rows, arms)
     sets = [[edit for edit in arm if isinstance(edit, SetFeatures)] for arm in arms]
     if any(len(arm) > 1 for arm in sets):
         raise CausalcheckError("An arm has two SetFeatures. List their features in one.")
@@ -54,6 +56,23 @@ def check_tokens(network: Network, sequences: Iterable[Tokens]) -> None:
                     f"There is no token {token}: the model has {network.vocabulary}. "
                     "Encode prompts and answers with this model's tokenizer."
                 )
+
+
+def check_positions(indices: Iterable[int], length: int) -> None:
+    if outside := [index for index in indices if not -length <= index < length]:
+        raise CausalcheckError(
+            f"Position {outside[0]} lies outside a prompt of {length} tokens. "
+            "Choose positions that every prompt has."
+        )
+
+
+def check_samples(samples: Sequence[int], pairs: int) -> None:
+    if len(samples) != pairs:
+        raise CausalcheckError(
+            f"There are {pairs} pairs and {len(samples)} sample numbers. Give one for each pair."
+        )
+    if wrong := [each for each in samples if not isinstance(each, Integral) or each < 0]:
+        raise CausalcheckError(f"A sample's number is {wrong[0]!r}. Count samples from 0.")
 
 
 def check_answers(network: Network, rows: Sequence[Row], wrong: Sequence[Tokens]) -> None:
@@ -94,6 +113,21 @@ def _check_feature(network: Network, feature: Direction) -> None:
                 "before the engine can edit it. Use an SAE of hook_attn_out or hook_mlp_out."
             )
     _check_width(len(feature.read), width, name)
+
+
+def _check_vectors(
+    network: Network, rows: Sequence[Row], arms: Sequence[Sequence[AnyEdit]]
+) -> None:
+    indices: dict[int, list[int]] = {}
+    for arm, edits in enumerate(arms):
+        for edit in (edit for edit in edits if isinstance(edit, VectorEdit)):
+            for layer, vector in edit.vectors.items():
+                _check_layer(network, layer or 0, f"'{edit.name}'")
+                _check_width(len(vector.values), network.width, f"'{edit.name}'")
+            if not isinstance(edit.at, str):
+                indices.setdefault(arm, []).extend(edit.at)
+    for arm, length in {(row.arm, len(row.prompt)) for row in rows if row.arm in indices}:
+        check_positions(indices[arm], length)
 
 
 def _check_site(network: Network, site: Site, along_width: int | None) -> None:

@@ -12,11 +12,12 @@ from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.bank import Bank, banks, feature_move
 from causalcheck.engine.model.edits import AnyEdit, SetFeatures
-from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.layer import Interior, Layer
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces, distinct
+from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.patcher import Patcher
 from causalcheck.engine.model.setter import setters
+from causalcheck.engine.model.steerer import steerers
 from causalcheck.engine.model.transfer import take, upload
 
 Spread = tuple[Tensor, Indices]
@@ -27,28 +28,32 @@ class Editor:
     """A job's edits, by the point at which they write."""
 
     def __init__(
-        self, arms: Sequence[Sequence[AnyEdit]], patcher: Patcher | None, hardware: Hardware
+        self, arms: Sequence[Sequence[AnyEdit]], patcher: Patcher | None, network: Network
     ) -> None:
+        hardware = network.hardware
         self._patcher, self._scratch_bytes = patcher, hardware.scratch_bytes
         self._banks: dict[tuple[int, ReadPoint], list[Bank]] = {}
         for bank in banks(arms, hardware.device):
             self._banks.setdefault((bank.layer, bank.written_to), []).append(bank)
         sets = [(i, e) for i, arm in enumerate(arms) for e in arm if isinstance(e, SetFeatures)]
         self._setters = list(setters(sets))
+        self._steerers = list(steerers(arms, network.depth, hardware.device))
         self.layers = {
             *(layer for layer, _ in self._banks),
             *(setter.transcoder.layer for setter in self._setters),
+            *(steerer.layer for steerer in self._steerers),
             *(patcher.layers if patcher else ()),
         }
 
     def moves(self, step: TokenPlaces) -> dict[int, dict[ReadPoint, list[Move]]]:
-        """By layer and point, in order: patches and ablations, set-edits, and single features."""
+        """By layer and point, in order: patches and ablations, set-edits, features, and vectors."""
         found = list(self._patcher.moves(step)) if self._patcher else []
         for setter in self._setters:
             found.append(
                 (setter.transcoder.layer, "output", setter.move(step, self._scratch_bytes))
             )
         found += [(*where, feature_move(here, step)) for where, here in self._banks.items()]
+        found += [(each.layer, "output", each.move(step)) for each in self._steerers]
         moves: dict[int, dict[ReadPoint, list[Move]]] = defaultdict(dict)
         for layer, point, move in found:
             if (move.key != NO_EDIT).any():

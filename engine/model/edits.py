@@ -1,13 +1,13 @@
-"""Edits to features and to sites. An arm is no edit, one edit, or several made together."""
+"""Edits of features, sites and vectors. An arm is no edit, one edit, or several made together."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -17,6 +17,7 @@ from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.feature_set import FeatureSet
 from causalcheck.engine.model.references import References, references
 from causalcheck.engine.model.sites import Site, site_set
+from causalcheck.engine.model.vectors import Vector, vectors_by_layer
 from causalcheck.engine.stats.series import UNEDITED
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.features.transcoder import Transcoders
     from causalcheck.engine.model.tokenizer import Text, Tokens
+
+    OneVector: TypeAlias = Tensor | ArrayLike | Direction
 
 At = Literal["last_prompt_token", "every_step", "all_positions"]
 NAMED_POSITIONS = get_args(At)
@@ -166,7 +169,91 @@ class Ablate(SiteEdit):
         super().__init__(sites, prompts, at, along, direct)
 
 
-AnyEdit: TypeAlias = Edit | SetFeatures | SiteEdit
+class VectorEdit:
+    """Moves layers' outputs along a vector. `at` is a named position, or indices into the prompt.
+
+    A Direction gives its `write`. A mapping from layer to vector gives each layer its own.
+    """
+
+    def __init__(
+        self,
+        vector: OneVector | Mapping[int, OneVector],
+        layers: int | Iterable[int] | None,
+        at: At | Iterable[int],
+        name: str,
+    ) -> None:
+        self.vectors, self.name = vectors_by_layer(vector, layers, name), name
+        self.layers = tuple(layer for layer in self.vectors if layer is not None) or None
+        """None is every layer."""
+        self.at: At | tuple[int, ...] = _positions(at)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it changes nothing, whatever the state."""
+        return False
+
+    def vector_at(self, layer: int) -> Vector:
+        return self.vectors[layer if self.layers else None]
+
+    def __repr__(self) -> str:
+        layers = self.layers or ()
+        if len(layers) < 2:
+            where = f"layer {layers[0]}" if layers else "every layer"
+        elif len(layers) == layers[-1] - layers[0] + 1 > 2:
+            where = f"layers {layers[0]} to {layers[-1]}"
+        else:
+            where = f"layers {list(layers)}"
+        parts = [
+            f"{self.name} at {where}",
+            *([f"{self.strength:zg}"] if isinstance(self, Steer) else []),
+            self.at if isinstance(self.at, str) else f"at {list(self.at)}",
+        ]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class Steer(VectorEdit):
+    """Adds `strength * vector`, at the vector's own length. A mapping needs no `layer`."""
+
+    def __init__(
+        self,
+        vector: OneVector | Mapping[int, OneVector],
+        layer: int | Iterable[int] | None = None,
+        strength: float = 1.0,
+        at: At | Iterable[int] = "every_step",
+        name: str = "vector",
+    ) -> None:
+        super().__init__(vector, layer, at, name)
+        if self.layers is None:
+            raise CausalcheckError(
+                f"Steer has no layer for '{name}'. Give one layer or a list, as in layer=12."
+            )
+        if not (isinstance(strength, Real) and math.isfinite(strength)):
+            raise CausalcheckError(f"Steer needs a finite strength, not {strength!r:.60}.")
+        self.strength = float(strength)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.strength == 0
+
+
+class Project(VectorEdit):
+    """Removes the component along `vector`, of either sign. `layers=None` is every layer."""
+
+    def __init__(
+        self,
+        vector: OneVector | Mapping[int, OneVector],
+        layers: int | Iterable[int] | None = None,
+        at: At | Iterable[int] = "all_positions",
+        name: str = "vector",
+    ) -> None:
+        super().__init__(vector, layers, at, name)
+        if not all(each.values.any() for each in set(self.vectors.values())):
+            raise CausalcheckError(
+                f"'{name}' is zero, so it has no direction to project out. Give another vector."
+            )
+
+
+AnyEdit: TypeAlias = Edit | SetFeatures | SiteEdit | VectorEdit
 Arm: TypeAlias = AnyEdit | Sequence[AnyEdit] | None
 
 
@@ -198,7 +285,7 @@ def name_of_edits(names: Iterable[str]) -> str:
 
 def describe(arm: Arm) -> list[tuple[object, ...]]:
     """An arm's content, for keys: equal for arms that do the same thing."""
-    return list(map(_content, edits_of(arm)))
+    return [_content(e) for e in edits_of(arm) if not (isinstance(e, VectorEdit) and e.is_idle)]
 
 
 def _name(edit: AnyEdit) -> str:
@@ -216,6 +303,10 @@ def _content(edit: AnyEdit) -> tuple[object, ...]:
     if isinstance(edit, SetFeatures):
         features = hashlib.sha256(edit.features.to_bytes()).hexdigest()
         return edit.transcoders.sha256, features, edit.frozen
+    if isinstance(edit, VectorEdit):
+        vectors = tuple((layer, each.sha256) for layer, each in edit.vectors.items())
+        strength = edit.strength if isinstance(edit, Steer) else None
+        return type(edit).__name__, vectors, strength, edit.at
     prompts = edit.references.sha256 if edit.references else None
     along = None if edit.along is None else hashlib.sha256(edit.along.tobytes()).hexdigest()
     return type(edit).__name__, edit.site_set.sha256, prompts, edit.at, along, edit.direct

@@ -2,12 +2,13 @@
 
 import platform
 from dataclasses import dataclass
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 from typing import Self
 
 import psutil
 import torch
 
+from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError, suggest
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -56,6 +57,13 @@ class Hardware:
         """The versions of a GPU's kernels, which can change while torch's does not."""
         installed = distributions() if self.is_gpu else ()
         return {each.name: each.version for each in installed if each.name.startswith("nvidia")}
+
+    @property
+    def signature(self) -> str:
+        """One line on all that decides a model's numbers, besides its files."""
+        versions = [f"{name} {version(name)}" for name in ("torch", "transformers", "tokenizers")]
+        kernels = [f"NVIDIA libraries {digest(self.libraries)[:8]}"] if self.is_gpu else []
+        return ", ".join([self.dtype_name, self.kind, *versions, *kernels])
 
     @property
     def packs_weights(self) -> bool:

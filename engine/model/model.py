@@ -17,11 +17,13 @@ from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.model import checks, verbs
 from causalcheck.engine.model.alignment import Alignment, Pairing
 from causalcheck.engine.model.batch import Job
+from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.edits import Arm, SiteEdit, edits_of, is_direct, is_frozen
 from causalcheck.engine.model.hardware import GIB, Hardware
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
+from causalcheck.engine.model.sampling import Sampling
 from causalcheck.engine.model.tokenizer import Text, Tokenizer, Tokens
 
 T = TypeVar("T")
@@ -44,7 +46,10 @@ class Generation:
 
 
 class Model:
-    """In each verb, `chat` sends a prompt as a user's message, and `progress` labels a bar."""
+    """In each verb, `chat` sends a prompt as a user's message, and `progress` labels a bar.
+
+    A `Chat` in place of True adds a system prompt, a prefilled answer or the template's options.
+    """
 
     def __init__(self, folder: Path, hardware: Hardware, cache_gb: float | None = None) -> None:
         try:
@@ -81,15 +86,22 @@ class Model:
         *,
         max_new_tokens: int = 64,
         repetition_penalty: float = 1.0,
-        chat: bool = False,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        sample: int = 0,
+        chat: bool | Chat = False,
         progress: str | None = None,
     ) -> list[list[Generation]]:
-        """Greedy continuations, as `out[arm][prompt]`."""
+        """Continuations, as `out[arm][prompt]`: greedy at temperature 0, and drawn above it.
+
+        The noise of a draw depends on `seed`, the prompt, the number `sample` and the position.
+        """
+        sampling = Sampling(temperature, top_p, seed)
         pairs = list(product(range(len(arms)), range(len(prompts))))
         done: dict[int, Generation] = {}
-        for finished in self.stream(
-            prompts, arms, pairs, max_new_tokens, repetition_penalty, chat, progress
-        ):
+        how = max_new_tokens, repetition_penalty, chat, progress, sampling, [sample] * len(pairs)
+        for finished in self.stream(prompts, arms, pairs, *how):
             if any(generation.stop == "non_finite" for generation in finished.values()):
                 raise CausalcheckError(OVERFLOW)
             done |= finished
@@ -102,10 +114,17 @@ class Model:
         pairs: Sequence[tuple[int, int]],
         max_new_tokens: int,
         repetition_penalty: float,
-        chat: bool,
+        chat: bool | Chat,
         progress: str | None,
+        sampling: Sampling | None = None,
+        samples: Sequence[int] | None = None,
     ) -> Iterator[dict[int, Generation]]:
-        """Generates the given (arm, prompt) pairs, and yields them by index as they finish."""
+        """Generates the given (arm, prompt) pairs, and yields them by index as they finish.
+
+        `samples` gives each pair its sample's number. A pair may come once for each sample.
+        """
+        samples = [0] * len(pairs) if samples is None else samples
+        checks.check_samples(samples, len(pairs))
         if max_new_tokens < 1 or not 0 < repetition_penalty < math.inf:
             raise CausalcheckError(
                 f"max_new_tokens is {max_new_tokens} and repetition_penalty is "
@@ -122,14 +141,17 @@ class Model:
                 "none. Leave out direct=True, or score a continuation."
             )
         encoded = self.tokenizer.encode(prompts, chat, max_new_tokens)
-        waiting = {index: Row(encoded[prompt], arm) for index, (arm, prompt) in enumerate(pairs)}
+        waiting = {
+            index: Row(encoded[prompt], arm, sample=int(samples[index]))
+            for index, (arm, prompt) in enumerate(pairs)
+        }
         while True:
             with self._shrinking():
                 indices = list(waiting)
                 pairing = Pairing([pairs[index][1] for index in indices], len(prompts), chat)
                 job = self._job(list(waiting.values()), arms, pairing)
                 for running, rows in verbs.decode(
-                    job, max_new_tokens, repetition_penalty, progress
+                    job, max_new_tokens, repetition_penalty, sampling or Sampling(), progress
                 ):
                     self.largest_batch = max(self.largest_batch, running)
                     finished = {indices[row.index]: self._generation(row) for row in rows}
@@ -146,7 +168,7 @@ class Model:
         arms: Sequence[Arm] = (None,),
         *,
         max_tokens: int | None = None,
-        chat: bool = False,
+        chat: bool | Chat = False,
         progress: str | None = None,
     ) -> list[list[Tensor]]:
         """The log-probability of each token of each prompt's continuation, as `out[arm][prompt]`.
@@ -171,7 +193,7 @@ class Model:
         wrong: Sequence[str],
         arms: Sequence[Arm] = (None,),
         *,
-        chat: bool = False,
+        chat: bool | Chat = False,
         progress: str | None = None,
     ) -> list[list[float]]:
         """log P(right) - log P(wrong), as `out[arm][prompt]`, of answers as in `score`."""
@@ -196,7 +218,7 @@ class Model:
         arms: Sequence[Arm],
         continuations: Sequence[str] | None = None,
         *,
-        chat: bool = False,
+        chat: bool | Chat = False,
         progress: str | None = None,
     ) -> list[list[float]]:
         """KL(unedited || edited) in nats, as `out[arm][prompt]`.
@@ -262,7 +284,7 @@ class Model:
         arm: Arm = None,
         *,
         site: ReadPoint = "output",
-        chat: bool = False,
+        chat: bool | Chat = False,
         progress: str | None = None,
     ) -> dict[int, list[Tensor]]:
         """The fp32 output of each layer, as `out[layer][prompt]` of [positions, width].
@@ -273,11 +295,7 @@ class Model:
         encoded = self.tokenizer.encode(prompts, chat)
         chosen = [range(len(tokens)) if positions == "all" else positions for tokens in encoded]
         for tokens, wanted in zip(encoded, chosen, strict=True):
-            if outside := [p for p in wanted if not -len(tokens) <= p < len(tokens)]:
-                raise CausalcheckError(
-                    f"Position {outside[0]} lies outside a prompt of {len(tokens)} tokens. "
-                    "Choose positions that every prompt has."
-                )
+            checks.check_positions(wanted, len(tokens))
         rows, pairing = _crossed([(tokens, ()) for tokens in encoded], [arm], chat)
         return self._read(rows, chosen, layers, [arm], progress, [site], pairing)
 
@@ -380,7 +398,7 @@ def _one_each(rows: Sequence[Row]) -> Pairing:
 
 
 def _crossed(
-    encoded: Sequence[tuple[Tokens, Tokens]], arms: Sequence[Arm], chat: bool
+    encoded: Sequence[tuple[Tokens, Tokens]], arms: Sequence[Arm], chat: bool | Chat
 ) -> tuple[list[Row], Pairing]:
     """Each prompt and its continuation under each arm, arm by arm."""
     rows = [Row(prompt, arm, rest) for arm in range(len(arms)) for prompt, rest in encoded]

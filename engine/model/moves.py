@@ -30,6 +30,7 @@ class TokenPlaces:
     arm: Indices
     position: Indices
     phase: Indices
+    prompt_length: Indices
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from causalcheck.engine.model.edits import AnyEdit
+from causalcheck.engine.model.edits import AnyEdit, VectorEdit
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Row:
     arm: int
     continuation: tuple[int, ...] = ()
     """Given tokens that follow the prompt, for scoring."""
+    sample: int = 0
+    """Which of its prompt's samples it is, if tokens are drawn."""
 
 
 @dataclass
@@ -69,6 +71,8 @@ def _edited_tokens(row: Row, edits: Sequence[AnyEdit]) -> int:
     """The prompt's tokens from the first edited one on, which the row may not share."""
     length, first = len(row.prompt), len(row.prompt) - 1
     for edit in edits:
+        if isinstance(edit, VectorEdit) and edit.is_idle:
+            continue
         if edit.at == "all_positions":
             return length
         if not isinstance(edit.at, str):

@@ -1,24 +1,21 @@
 """Text to tokens and back, within the model's context."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from jinja2 import TemplateError
-
 from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.model.chat import Chat, Message
 from causalcheck.engine.model.checkpoint import tokenizer_folder
+from causalcheck.engine.model.template import MARK, ChatTemplate
 
 Tokens = tuple[int, ...]
 Text = str | Sequence[Mapping[str, str]]
 """A prompt: plain text, or chat messages with a role and a content each."""
 MOST_CHARACTERS = 1_000_000
-TEMPLATE_DATE = datetime(2024, 7, 26)
-"""What a chat template prints as today, so that a prompt is the same on every day."""
+PLAIN = Chat()
 
 
 class Tokenizer:
@@ -35,8 +32,11 @@ class Tokenizer:
             ) from error
         self._context = context
         self.bos: int | None = self._tokenizer.bos_token_id
+        self.template = ChatTemplate(self._tokenizer) if self._tokenizer.chat_template else None
 
-    def encode(self, prompts: Sequence[Text], chat: bool, new_tokens: int = 0) -> list[Tokens]:
+    def encode(
+        self, prompts: Sequence[Text], chat: bool | Chat, new_tokens: int = 0
+    ) -> list[Tokens]:
         """Each prompt's tokens, checked to leave room for `new_tokens`."""
         if isinstance(prompts, str):
             raise CausalcheckError("Give a list of prompts, not one string.")
@@ -45,14 +45,18 @@ class Tokenizer:
             self._check_fits(prompt, tokens, new_tokens)
         return encoded
 
-    def tokens_of(self, prompt: Text | Tokens, chat: bool) -> Tokens:
+    def tokens_of(self, prompt: Text | Tokens, chat: bool | Chat) -> Tokens:
         """A prompt's tokens. A tuple is taken to be those already."""
         if isinstance(prompt, tuple) and prompt and isinstance(prompt[0], int):
             return prompt
         return self.encode([cast(Text, prompt)], chat)[0]
 
     def encode_continued(
-        self, prompts: Sequence[Text], continuations: Sequence[str], chat: bool, most: int | None
+        self,
+        prompts: Sequence[Text],
+        continuations: Sequence[str],
+        chat: bool | Chat,
+        most: int | None,
     ) -> list[tuple[Tokens, Tokens]]:
         """Each prompt's tokens, and at most `most` of its continuation's, encoded in context."""
         if len(prompts) != len(continuations):
@@ -74,7 +78,7 @@ class Tokenizer:
         return pairs
 
     def encode_answers(
-        self, prompts: Sequence[Text], right: Sequence[str], wrong: Sequence[str], chat: bool
+        self, prompts: Sequence[Text], right: Sequence[str], wrong: Sequence[str], chat: bool | Chat
     ) -> list[tuple[Tokens, Tokens, Tokens]]:
         """Each prompt's tokens, and those of its two answers."""
         if isinstance(right, str) or isinstance(wrong, str):
@@ -87,13 +91,16 @@ class Tokenizer:
             encoded.append((prompt[:cut], prompt[cut:] + first, other[cut:] + second))
         return encoded
 
-    def locate(self, prompt: str, continuation: str, chat: bool) -> tuple[Tokens, list[range]]:
+    def locate(
+        self, prompt: str, continuation: str, chat: bool | Chat
+    ) -> tuple[Tokens, list[range]]:
         """The tokens of both, and the characters of each, counted from the prompt's start."""
         text, special = self._rendered(prompt, chat)
         encoded = self._with_offsets(text + continuation, special)
         self._check_fits(prompt, encoded.input_ids, 0)
-        # A chat template may trim the message.
-        start = text.rindex(prompt.strip()) - prompt.index(prompt.strip())
+        # A chat template may trim the message, and what follows it may hold the same words.
+        after = self._rendered(MARK, chat)[0].partition(MARK)[2]
+        start = text.removesuffix(after).rindex(prompt.strip()) - prompt.index(prompt.strip())
         spans = [range(first - start, end - start) for first, end in encoded.offset_mapping]
         return tuple(encoded.input_ids), spans
 
@@ -107,8 +114,19 @@ class Tokenizer:
             self._tokenizer.backend_tokenizer.decode_batch(tokens, skip_special_tokens=True)
         )
 
+    def defused(self, text: str) -> str:
+        """With a space inside each special token that it spells out, so that it stays text."""
+        return self._special.sub(r"\g<0> ", text)
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        """Matches the first character of a special token."""
+        added = self._tokenizer.added_tokens_decoder.values()
+        names = [re.escape(token.content) for token in added if token.special]
+        return re.compile(f"(?={'|'.join(names) or '(?!)'}).")
+
     def _parted(
-        self, tokens: Tokens, prompt: Text, continuation: str, chat: bool
+        self, tokens: Tokens, prompt: Text, continuation: str, chat: bool | Chat
     ) -> tuple[Tokens, Tokens]:
         """The prompt's tokens and the continuation's. `tokens` are those of the prompt alone."""
         text, special = self._rendered(prompt, chat)
@@ -132,7 +150,7 @@ class Tokenizer:
             text, add_special_tokens=special, return_offsets_mapping=True, verbose=False
         )
 
-    def _rendered(self, prompt: Text, chat: bool) -> tuple[str, bool]:
+    def _rendered(self, prompt: Text, chat: bool | Chat) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
         messages = messages_of(prompt)
         if (length := sum(len(message["content"]) for message in messages)) > MOST_CHARACTERS:
@@ -142,19 +160,12 @@ class Tokenizer:
             )
         if isinstance(prompt, str) and not chat:
             return prompt, self.bos is None or not prompt.startswith(self._tokenizer.bos_token)
-        if not self._tokenizer.chat_template:
-            raise CausalcheckError("The model has no chat template. Use raw prompts.")
-        template = _dated(self._tokenizer.get_chat_template())
-        try:
-            text = self._tokenizer.apply_chat_template(
-                messages, chat_template=template, add_generation_prompt=True, tokenize=False
-            )
-        except TemplateError as error:
+        if self.template is None:
             raise CausalcheckError(
-                f"The model's chat template refuses the prompt that starts {_start_of(prompt)}: "
-                f"{first_line(error)}."
-            ) from error
-        return text, False
+                "The model has no chat template. Use raw prompts, with no list of messages, "
+                "system prompt or prefill."
+            )
+        return self.template.render(messages, chat if isinstance(chat, Chat) else PLAIN), False
 
     def _tokens(self, text: str, special: bool) -> Tokens:
         return tuple(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
@@ -170,7 +181,7 @@ class Tokenizer:
             )
 
 
-def messages_of(prompt: Text) -> list[dict[str, str]]:
+def messages_of(prompt: Text) -> list[Message]:
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     listed: list[Any] = list(prompt) if isinstance(prompt, Sequence) else []
@@ -188,13 +199,3 @@ def messages_of(prompt: Text) -> list[dict[str, str]]:
 
 def _start_of(prompt: Text) -> str:
     return repr(messages_of(prompt)[-1]["content"][:60])
-
-
-@cache
-def _dated(template: str) -> str:
-    """A chat template with TEMPLATE_DATE wherever it asks for the time."""
-    return re.sub(
-        r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""",
-        lambda call: json.dumps(TEMPLATE_DATE.strftime(call[2])),
-        template,
-    )

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.batch import Job, Output
+from causalcheck.engine.model.gumbel import draw
 from causalcheck.engine.model.moves import distinct
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.passes import Fed, running, single_pass
+from causalcheck.engine.model.sampling import Sampling
 from causalcheck.engine.model.transfer import take, upload
 from causalcheck.engine.padding import pad_rows
 from causalcheck.engine.progress import progress_bar
@@ -40,11 +44,12 @@ class Scored:
 
 @torch.inference_mode()
 def decode(
-    job: Job, new_tokens: int, penalty: float, label: str | None
+    job: Job, new_tokens: int, penalty: float, sampling: Sampling, label: str | None
 ) -> Iterator[tuple[int, list[Decoded]]]:
-    """Greedy decoding. Yields, for each step, how many rows ran and those that finished."""
+    """Yields, for each step, how many rows ran and those that finished."""
     network, last = job.network, job.network.depth - 1
-    unstarted = {row.prompt for row in job.rows}
+    unstarted, key_of = {row.prompt for row in job.rows}, cache(sampling.noise_key)
+    keys = np.array([key_of(r.prompt, r.sample) if sampling.temperature else 0 for r in job.rows])
     with progress_bar(label, sum(map(len, unstarted)) + len(job.rows) * new_tokens) as bar:
         for batch in running(job, {last: ()}, new_tokens):
             rows = batch.rows
@@ -52,7 +57,8 @@ def decode(
             unstarted -= started
             newest = (rows["length"] - rows["fed"]).cumsum() - 1
             output = batch.step()[last]
-            tokens = _greedy(network, output.states, output.place[newest], rows["tokens"], penalty)
+            states, place = output.states, output.place[newest]
+            tokens = _next_tokens(network, states, place, rows, penalty, sampling, keys)
             batch.append(tokens)
 
             left = rows["prompt_length"] + new_tokens - rows["length"]
@@ -235,18 +241,36 @@ def _log_probabilities(
     return values
 
 
-def _greedy(
-    network: Network, states: Tensor, place: Indices, history: Indices, penalty: float
+def _next_tokens(
+    network: Network,
+    states: Tensor,
+    place: Indices,
+    rows: NDArray[Any],
+    penalty: float,
+    sampling: Sampling,
+    keys: Indices,
 ) -> Indices:
-    """Each row's next token. Rows that share a state also share their history."""
-    places, first, which = np.unique(place, return_index=True, return_inverse=True)
+    """For each of a batch's rows. Rows that share a state also share their history.
+
+    `keys` has the noise key of each row of the job.
+    """
+    places, first, state = np.unique(place, return_index=True, return_inverse=True)
+    keys = keys[rows["index"]]
+    # Samples of one prompt share a state's logits, and each draws from them with its own noise.
+    drawing, which = distinct(state, np.unique(keys, return_inverse=True)[1])
     tokens = []
     for chunk, logits, finite in _logits(network, states, places):
         if penalty != 1:
-            seen = upload(history[first[chunk]], logits.device)
+            seen = upload(rows["tokens"][first[chunk]], logits.device)
             values = logits.gather(1, seen)
             logits.scatter_(1, seen, torch.where(values < 0, values * penalty, values / penalty))
-        tokens.append(logits.argmax(-1).where(finite, NON_FINITE))
+        if not sampling.temperature:
+            tokens.append(logits.argmax(-1).where(finite, NON_FINITE))
+            continue
+        for some in _chunks(network, drawing[np.isin(state[drawing], chunk)]):
+            own = state[some] - chunk[0]
+            drawn = draw(take(logits, own), keys[some], rows["length"][some], sampling)
+            tokens.append(drawn.where(take(finite, own), NON_FINITE))
     return torch.cat(tokens).cpu().numpy()[which]
 
 
