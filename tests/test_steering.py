@@ -187,7 +187,7 @@ def test_samples_of_a_prompt_are_one_cluster_and_the_engines_own(lab_with):
         assert [each.text for each in outputs] == series.outputs[number::2]
 
 
-def test_messages_in_a_file_and_a_system_prompt_reach_the_model(lab_with):
+def test_messages_in_a_file_and_a_system_prompt_reach_the_model(lab_with, folder_of):
     turns = [("user", "Hi ␞"), ("assistant", "Hello"), ("user", "Well?"), ("assistant", "It was")]
     messages = [{"role": role, "content": text} for role, text in turns]
     shared = [
@@ -197,7 +197,11 @@ def test_messages_in_a_file_and_a_system_prompt_reach_the_model(lab_with):
         "\n".join(json.dumps({"messages": each}) for each in (messages, shared))
     )
     task = "tasks.chat={path='chat.jsonl', metric='logit_difference', answers=['good', 'bad']}"
-    lab = lab_with(task, "prompts.system=Be brief.")
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:\n"
+    (shutil.copytree(folder_of("llama"), Path("model")) / "chat_template.jinja").write_text(
+        template
+    )
+    lab = lab_with(task, "model.name=model", "prompts.system=Be brief.")
     found = lab.measurer.series(Sample("chat"), None, "task_score")
     [expected] = lab.executor.model.logit_difference(
         [messages, messages[:3]], [" good", "good"], [" bad", "bad"], chat=Chat("Be brief.")

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+from causalcheck.engine.data.messages import messages_in
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.model.chat import Chat, Message
 from causalcheck.engine.model.checkpoint import tokenizer_folder
@@ -152,6 +153,7 @@ class Tokenizer:
 
     def _rendered(self, prompt: Text, chat: bool | Chat) -> tuple[str, bool]:
         """The text to encode, and whether it still needs its special tokens."""
+        prompt = (isinstance(prompt, str) and messages_in(prompt)) or prompt  # from a data file
         messages = messages_of(prompt)
         if (length := sum(len(message["content"]) for message in messages)) > MOST_CHARACTERS:
             raise CausalcheckError(

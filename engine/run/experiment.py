@@ -137,7 +137,8 @@ class Experiment:
     @property
     def executors(self) -> list[Executor]:
         """Those that have been made so far."""
-        return [part.executor for part in (self, *self._parts.values()) if "executor" in vars(part)]
+        parts: list[Experiment] = [self, *self._parts.values()]
+        return [part.executor for part in parts if "executor" in vars(part)]
 
     @cached_property
     def chosen(self) -> tuple[Direction, Choice]:

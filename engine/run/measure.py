@@ -83,7 +83,8 @@ class Measurer:
             raise CausalcheckError(
                 f"{task.name} holds outside results, so no edit can be run on it."
             )
-        records = task.records(examples, *which, self._experiment.study.controls.draws)
+        factor, draw = which
+        records = task.records(examples, factor, draw, self._experiment.study.controls.draws)
         edited = np.full(len(records), arm is not None)
         if task.has_scores:
             scores = [each.score for each in records if isinstance(each, ScoreRecord)]

@@ -5,6 +5,7 @@ from typing import cast
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.data.languages import column_key
+from causalcheck.engine.data.messages import messages_in
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import NAMED_POSITIONS, At
@@ -22,6 +23,8 @@ class Layout:
     def of(
         cls, example: Example, tokenizer: Tokenizer, chat: bool | Chat, is_scored: bool
     ) -> "Layout":
+        if messages_in(example.prompt):  # they fill the whole template, so no field can be found
+            return cls(example, tokenizer.encode([example.prompt], chat)[0], ())
         tokens, spans = tokenizer.locate(example.prompt, "", chat)
         if is_scored and example.reference:  # a space at the prompt's end then goes with the answer
             [(tokens, _)] = tokenizer.encode_continued(

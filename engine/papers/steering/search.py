@@ -142,7 +142,7 @@ class Search:
         arms = [None, *(self._edit(vectors, cell) for vectors, cell in cells)]
         lab.run([(sample, arm) for arm in arms], label)
         baseline, *totals = (lab.measurer.series(sample, arm, "task_score").total for arm in arms)
-        return np.array(totals) - baseline
+        return np.array([total - baseline for total in totals])
 
     def _edit(self, vectors: Vectors, cell: int, factor: float = 1) -> Steer:
         layer, strength = self.cells[cell]
