@@ -130,6 +130,28 @@ def save_model(folder, architecture, seed=0, change=None, **overrides):
     return folder
 
 
+def save_classifier(folder, architecture="roberta", labels=("bad", "fair", "Good"), **overrides):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        architecture,
+        **{
+            "vocab_size": 259,
+            "hidden_size": 16,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "max_position_embeddings": 40,
+            "initializer_range": 0.4,
+            "bos_token_id": BOS,
+            "eos_token_id": END,
+            "id2label": dict(enumerate(labels)),
+            **overrides,
+        },
+    )
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    save_tokenizer(folder)
+    return folder
+
+
 def direction(layer, seed=0, width=WIDTH, strength=1.0, bias=0.0):
     """Active on about half of all tokens."""
     generator = torch.Generator().manual_seed(seed)

@@ -229,7 +229,7 @@ class Steer(VectorEdit):
             )
         if not (isinstance(strength, Real) and math.isfinite(strength)):
             raise CausalcheckError(f"Steer needs a finite strength, not {strength!r:.60}.")
-        self.strength = float(strength)
+        self.strength: float = float(strength)
 
     @property
     def is_idle(self) -> bool:

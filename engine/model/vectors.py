@@ -43,7 +43,7 @@ def vectors_by_layer(given: Any, layers: object, name: str) -> dict[int | None, 
 
 
 def _layers(given: object, name: str) -> list[int]:
-    listed = list(given) if isinstance(given, Iterable) else [given]
+    listed: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not listed or not all(isinstance(each, Integral) and int(each) >= 0 for each in listed):
         raise CausalcheckError(
             f"The layers of '{name}' are {given!r:.60}. Give one layer or a list, counted from 0."

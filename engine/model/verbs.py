@@ -24,6 +24,8 @@ from causalcheck.engine.progress import progress_bar
 
 Stop = Literal["end_token", "length", "non_finite"]
 NON_FINITE = -1
+SCRATCH_COPIES = 2
+"""Of its logits, which a draw holds. A few rows at a time then stay in a CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -257,21 +259,28 @@ def _next_tokens(
     places, first, state = np.unique(place, return_index=True, return_inverse=True)
     keys = keys[rows["index"]]
     # Samples of one prompt share a state's logits, and each draws from them with its own noise.
-    drawing, which = distinct(state, np.unique(keys, return_inverse=True)[1])
-    tokens = []
+    # In the order of keys, rows that are drawn together share most of theirs.
+    drawing, which = distinct(np.unique(keys, return_inverse=True)[1], state)
+    tokens = torch.empty(len(drawing), dtype=torch.long, device=states.device)
     for chunk, logits, finite in _logits(network, states, places):
         if penalty != 1:
             seen = upload(rows["tokens"][first[chunk]], logits.device)
             values = logits.gather(1, seen)
             logits.scatter_(1, seen, torch.where(values < 0, values * penalty, values / penalty))
-        if not sampling.temperature:
-            tokens.append(logits.argmax(-1).where(finite, NON_FINITE))
-            continue
-        for some in _chunks(network, drawing[np.isin(state[drawing], chunk)]):
-            own = state[some] - chunk[0]
-            drawn = draw(take(logits, own), keys[some], rows["length"][some], sampling)
-            tokens.append(drawn.where(take(finite, own), NON_FINITE))
-    return torch.cat(tokens).cpu().numpy()[which]
+        here = np.flatnonzero(np.isin(state[drawing], chunk))
+        row = drawing[here]
+        own = state[row] - chunk[0]
+        if sampling.temperature:
+            size = max(1, network.hardware.scratch_bytes // (SCRATCH_COPIES * logits[0].nbytes))
+            parts = (slice(start, start + size) for start in range(0, len(row), size))
+            key, position = keys[row], rows["length"][row]
+            chosen = torch.cat(
+                [draw(take(logits, own[p]), key[p], position[p], sampling) for p in parts]
+            )
+        else:
+            chosen = take(logits.argmax(-1), own)
+        tokens[upload(here, tokens.device)] = chosen.where(take(finite, own), NON_FINITE)
+    return tokens.cpu().numpy()[which]
 
 
 def _logits(
