@@ -37,7 +37,7 @@ FEWEST_SAME = 0.9
 
 def starter_prompts() -> tuple[list[str], list[str], list[str]]:
     """Those that the vector is made from, positive and negative, and those that it steers."""
-    folder = Path(__file__).parents[1] / "reports/starter"
+    folder = Path(__file__).parents[1] / "reports/starters/steering"
     positive, negative, reviews = (
         (folder / name).read_text(encoding="utf-8").splitlines()
         for name in ("positive.txt", "negative.txt", "reviews.csv")

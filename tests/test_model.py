@@ -283,16 +283,10 @@ def test_a_step_costs_as_many_tensor_operations_for_many_arms_as_for_few(model):
     assert operations(2) == operations(40) > 0
 
 
-@pytest.mark.parametrize(
-    ("shape", "packs"),
-    [
-        *((shape, "packs_weights") for shape in [(960, 320), (2560, 960), (64, 11000)]),
-        *((shape, "packs_transposed_weights") for shape in [(768, 2304), (3072, 768)]),
-    ],
-)
-def test_packed_products_keep_their_bits_for_any_rows_and_threads(shape, packs):
-    if not getattr(Hardware.choose("cpu", "float32"), packs):
-        pytest.skip("this CPU does not pack such weights")
+@pytest.mark.parametrize("shape", [(960, 320), (2560, 960), (64, 11000), (768, 2304), (3072, 768)])
+def test_packed_products_keep_their_bits_for_any_rows_and_threads(shape):
+    if not Hardware.choose("cpu", "float32").packs_weights:
+        pytest.skip("this CPU does not pack weights")
     torch.manual_seed(0)
     linear, rows = torch.nn.Linear(*shape).requires_grad_(False), torch.randn(400, shape[0])
     packed, threads = PackedLinear(linear), torch.get_num_threads()

@@ -68,15 +68,9 @@ class Hardware:
     @property
     def packs_weights(self) -> bool:
         """Only where that has been measured to pay, and to give the same bits in any batch."""
-        on_avx2 = not self.is_gpu and torch.backends.cpu.get_cpu_capability() == "AVX2"
-        return on_avx2 and self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-
-    @property
-    def packs_transposed_weights(self) -> bool:
-        """GPT-2's, which have been measured with AVX512 too: their products take half the time."""
-        on_avx512 = not self.is_gpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        measured = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         in_fp32 = self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        return self.packs_weights or (on_avx512 and in_fp32)
+        return measured and in_fp32 and not self.is_gpu
 
     @property
     def tile_rows(self) -> int | None:

@@ -25,8 +25,7 @@ def with_own_products(module: nn.Module, hardware: Hardware) -> nn.Module:
         for name, child in module.named_children():
             setattr(module, name, with_own_products(child, hardware))
         return module
-    packs = hardware.packs_weights if linear is module else hardware.packs_transposed_weights
-    if packs and linear.weight.numel() >= FEWEST_WEIGHTS:
+    if hardware.packs_weights and linear.weight.numel() >= FEWEST_WEIGHTS:
         return PackedLinear(linear)
     return TiledLinear(linear, hardware.tile_rows) if hardware.tile_rows else linear
 
