@@ -12,6 +12,8 @@ from .lab.lab import Lab as Lab
 from .lab.study import Study as Study
 from .lab.study import load_study as load_study
 from .metrics.chrf import ChrF as ChrF
+from .metrics.classifier import classifier_metric as classifier_metric
+from .metrics.judge import judge_metric as judge_metric
 from .metrics.metric import Metric as Metric
 from .metrics.table import add_metric as add_metric
 from .model.attribution import active_features as active_features
@@ -28,6 +30,7 @@ from .model.edits import SetFeatures as SetFeatures
 from .model.edits import Steer as Steer
 from .model.model import Generation as Generation
 from .model.model import Model as Model
+from .model.sampling import Sampling as Sampling
 from .model.sites import Site as Site
 from .papers.circuits.conditions import intervene as intervene
 from .papers.circuits.conditions import intervention as intervention

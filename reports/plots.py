@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import HeatMap
@@ -64,7 +65,8 @@ def scan(grid: HeatMap) -> str:
         axes = figure.subplots()
         steps = np.linspace(-reach, reach, 42)  # with more, the bar would be a bitmap
         mesh = axes.pcolormesh(values, cmap="PuOr_r", vmin=-reach, vmax=reach)
-        figure.colorbar(mesh, label=grid.unit, location="top", aspect=40, boundaries=steps)
+        bar = figure.colorbar(mesh, label=grid.unit, location="top", aspect=40, boundaries=steps)
+        bar.set_ticks(MaxNLocator(6))
         for row, column in np.argwhere(np.abs(values) >= (reach / 5 if values.size > 48 else 0)):
             colour = "white" if abs(value := values[row, column]) > 0.6 * reach else INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "in_layout": False}

@@ -100,7 +100,7 @@ def test_classifiers_that_are_refused(scores, tmp_path, folder_of):
     for folder, message in [
         (tiny.save_classifier(tmp_path / "a"), "no label 'nice'. Choose from: bad, fair, Good"),
         (tiny.save_classifier(tmp_path / "b", problem_type="regression"), "is a regression"),
-        (folder_of("llama"), "lacks 1 weights of a classifier"),
+        (folder_of("llama"), "classifier .* lacks 1 weights"),
         (without("*.safetensors"), "no weights in safetensors files"),
         (without("tokenizer*"), "has no tokenizer"),
     ]:

@@ -137,8 +137,9 @@ def _has_vocabulary(folder: Path) -> bool:
 
 
 def _load(name: str, folder: Path) -> tuple[Any, Any]:
-    import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    from causalcheck.engine.model.weights import pretrained
 
     for is_there, what in (
         ((folder / CONFIG).is_file(), CONFIG),
@@ -151,26 +152,12 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
                 f"The classifier '{name}' has no {what}. Save the model and its tokenizer with "
                 "Transformers' save_pretrained, and give that folder."
             )
+    what, remedy = f"the classifier '{name}'", "Name a model that was trained to classify texts."
+    model = pretrained(AutoModelForSequenceClassification, folder, what, remedy, dtype="float32")
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model, findings = AutoModelForSequenceClassification.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            use_safetensors=True,
-            use_kernels=False,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
     except Exception as error:  # Transformers passes on whatever its readers raise
-        raise CausalcheckError(
-            f"Could not load the classifier '{name}': {first_line(error)}. Name a sequence "
-            "classifier that Transformers can run with no code of its own."
-        ) from error
-    if missing := sorted(findings["missing_keys"]):
-        raise CausalcheckError(
-            f"The model '{name}' lacks {len(missing)} weights of a classifier, such as "
-            f"{missing[0]}, which would be random. Name one that was trained to classify texts."
-        )
+        raise CausalcheckError(f"Could not load {what}: {first_line(error)}. {remedy}") from error
     if model.config.problem_type == "regression":
         raise CausalcheckError(
             f"The model '{name}' is a regression, and gives no probabilities. Name a classifier, "

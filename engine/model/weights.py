@@ -37,30 +37,33 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
     # GPT-2's GELU, as one kernel in place of eight, which would take a third of the model's time.
     slow_gelu = config_of(folder).get("activation_function") == "gelu_new"
     options: dict[str, Any] = {"activation_function": "gelu_pytorch_tanh"} if slow_gelu else {}
-    try:
-        with _without_adapter(base) as alone:
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                alone,
-                dtype=dtype,
-                use_safetensors=True,
-                use_kernels=False,  # kernels from the hub would change results under one key
-                output_loading_info=True,
-                **options,
-            )
-    except Exception as error:  # Transformers passes on whatever its readers raise
-        raise CausalcheckError(
-            f"Could not load the weights in {base}: {first_line(error)}. "
-            "The engine needs a whole model in safetensors files."
-        ) from error
-    model, findings = loaded
-    if missing := sorted(findings["missing_keys"]):
-        raise CausalcheckError(
-            f"The model in {base} lacks {len(missing)} weights, such as {missing[0]}, which "
-            "would be random. Use a whole causal language model."
-        )
+    what, remedy = f"the weights in {base}", "Use a whole causal language model in safetensors."
+    with _without_adapter(base) as alone:
+        model = pretrained(AutoModelForCausalLM, alone, what, remedy, dtype=dtype, **options)
     if adapter:
         _adapt(model, adapter)
     return model.eval().requires_grad_(False)
+
+
+def pretrained(kind: Any, folder: Path, what: str, remedy: str, **options: Any) -> Any:
+    """A model of that Transformers class, with no code from the hub and no weight left random."""
+    try:
+        model, findings = kind.from_pretrained(
+            folder,
+            use_safetensors=True,
+            use_kernels=False,  # kernels from the hub would change results under one key
+            trust_remote_code=False,
+            output_loading_info=True,
+            **options,
+        )
+    except Exception as error:  # Transformers passes on whatever its readers raise
+        raise CausalcheckError(f"Could not load {what}: {first_line(error)}. {remedy}") from error
+    if missing := sorted(findings["missing_keys"]):
+        raise CausalcheckError(
+            f"Could not load {what}: the checkpoint lacks {len(missing)} weights, such as "
+            f"{missing[0]}, which would be random. {remedy}"
+        )
+    return model
 
 
 def as_linear(module: nn.Module) -> nn.Linear | None:
