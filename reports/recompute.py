@@ -92,8 +92,6 @@ class Recomputer:
         gives_shares = effect.metric in METRICS and METRICS[effect.metric].gives_shares
         test = PairedTest(self._rules, *how, Unit(effect.unit, effect.bounds), gives_shares)
         found = test.compare(effect.name, baseline, treated)
-        if effect.wrong_way_rows is None:  # a report need not count them
-            found = replace(found, wrong_way_rows=None)
         found = found if effect.decides else replace(found, examples=[])
         if effect.control and effect.evidence:
             draws = dict(zip(effect.evidence.draws, drawn, strict=True))
