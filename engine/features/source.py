@@ -11,7 +11,8 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors import safe_open
 
 from causalcheck.engine.errors import CausalcheckError, first_line
-from causalcheck.engine.hub import HubFiles, cached_revision
+from causalcheck.engine.hub import Download, HubFiles, cached_revision
+from causalcheck.engine.sizes import Size
 
 GOOGLE_FILES = {
     "gemma_2": "params.npz",
@@ -23,7 +24,7 @@ SPARSIFY_ID = r"layers\.\d+"
 
 
 @dataclass(frozen=True)
-class SaeSource:
+class SaeSource(Download):
     source: str
     """A folder saved by sae-lens or, with `sae_id`, a release or a hub repository."""
     sae_id: str | None = None
@@ -39,6 +40,10 @@ class SaeSource:
     @property
     def label(self) -> str:
         return f"SAE {self.name}"
+
+    @property
+    def family(self) -> str:
+        return f"SAE {self.source}"
 
     def local_files(self) -> list[Path]:
         """The files, unless they come from the hub."""
@@ -57,6 +62,15 @@ class SaeSource:
         if self._is_folder or self.copy:
             return True
         return self._google is not None and self._google.is_downloaded()
+
+    def size(self) -> Size | None:
+        if files := [file for file in self.local_files() if file.is_file()]:
+            return Size(sum(file.stat().st_size for file in files))
+        return self._google.size() if not self._is_folder and self._google else None
+
+    def ask(self) -> Size | None:
+        """Of other releases, only sae-lens knows which files it will want."""
+        return self._google.ask() if self._google else None
 
     def fetch(self) -> None:
         if not self._is_folder and self._google:

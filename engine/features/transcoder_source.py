@@ -1,17 +1,16 @@
 """Transcoders in sae-lens's and circuit-tracer's file formats."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import huggingface_hub
-import yaml
-
-from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.features.circuit_tracer import TranscoderSet, read_layer
 from causalcheck.engine.features.source import SaeSource
-from causalcheck.engine.files import read_text
-from causalcheck.engine.hub import cached_file, cached_revision, hub_errors
+from causalcheck.engine.hub import Download, cached_revision, total
+from causalcheck.engine.sizes import Size
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.direction import ReadPoint
@@ -23,11 +22,10 @@ SITES: "dict[str, ReadPoint]" = {
     "mlp.hook_in": "mlp_input",
 }
 OUTPUTS = ("hook_mlp_out", "mlp.hook_out")
-CONFIG, LAYERS = "config.yaml", "layer_*.safetensors"
 
 
 @dataclass(frozen=True)
-class TranscoderSource:
+class TranscoderSource(Download):
     source: str
     ids: tuple[str, ...] = ()
     """sae-lens's, one a layer. Without them, `source` has circuit-tracer's layout."""
@@ -45,13 +43,19 @@ class TranscoderSource:
         """The files, unless sae-lens gets them from the hub."""
         if self.ids:
             return [file for each in self._sae_lens for file in each.local_files()]
-        return [self._folder() / CONFIG, *sorted(self._folder().glob(LAYERS))]
+        described = self._set.described()
+        return [described.file, *self._set.files(described).values()]
 
     def is_downloaded(self) -> bool:
-        if self.ids:
-            return all(each.is_downloaded() for each in self._sae_lens)
-        config = cached_file(self.source, CONFIG)
-        return Path(self.source).is_dir() or bool(config and any(config.parent.glob(LAYERS)))
+        return all(each.is_downloaded() for each in self._parts)
+
+    def size(self) -> Size | None:
+        return total(each.size() for each in self._parts)
+
+    def ask(self) -> Size | None:
+        if not self.ids:
+            _site(self.source, *self._set.described().hooks)
+        return total(each.ask() for each in self._parts if not each.is_downloaded())
 
     def fetch(self) -> None:
         for each in self._sae_lens:
@@ -59,22 +63,28 @@ class TranscoderSource:
         self.local_files()
 
     def load(self) -> "Transcoders":
-        from causalcheck.engine.features.transcoder import Transcoders
+        from causalcheck.engine.features.transcoder import Transcoder, Transcoders
 
         if self.ids:
             return Transcoders(_from_sae_lens(each.load(), each.name) for each in self._sae_lens)
-        return Transcoders(_from_circuit_tracer(*self.local_files()))
+        described = self._set.described()
+        site = _site(self.source, *described.hooks)
+        return Transcoders(
+            Transcoder(layer, site, *read_layer(file, described.is_relu), described.model)
+            for layer, file in self._set.files(described).items()
+        )
 
     @property
     def _sae_lens(self) -> list[SaeSource]:
         return [SaeSource(self.source, id_, self.copy, "transcoders") for id_ in self.ids]
 
-    def _folder(self) -> Path:
-        if Path(self.source).is_dir():
-            return Path(self.source)
-        with hub_errors("transcoder set", self.source, "transcoders.source"):
-            patterns = [CONFIG, LAYERS]
-            return Path(huggingface_hub.snapshot_download(self.source, allow_patterns=patterns))
+    @property
+    def _set(self) -> TranscoderSet:
+        return TranscoderSet(self.source)
+
+    @property
+    def _parts(self) -> Sequence[SaeSource | TranscoderSet]:
+        return self._sae_lens or [self._set]
 
 
 def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
@@ -96,50 +106,6 @@ def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
     threshold = weights.get("threshold", torch.zeros(()))
     encoder = weights["W_enc"].T, weights["b_enc"], threshold
     return Transcoder(int(match[1]), site, *encoder, weights["W_dec"], config.metadata.model_name)
-
-
-def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
-    import safetensors.torch
-    import torch
-
-    from causalcheck.engine.features.transcoder import Transcoder
-
-    folder, text = described.parent, read_text(described)
-    try:
-        config = yaml.safe_load(text)
-        kind, hooks = (
-            config["model_kind"],
-            [config[f"feature_{x}_hook"] for x in ("input", "output")],
-        )
-        layers = {
-            int(file.stem.removeprefix("layer_")): safetensors.torch.load_file(file)
-            for file in files
-        }
-        is_top_k = config.get("activation") == "topk" or any("k" in w for w in layers.values())
-        parts = {
-            layer: (
-                w["W_enc"],
-                w["b_enc"],
-                w.get("activation_function.threshold", torch.zeros(())),
-                w["W_dec"],
-            )
-            for layer, w in layers.items()
-        }
-    except Exception as error:  # YAML's, safetensors', and those of a key that is missing
-        raise CausalcheckError(
-            f"Cannot read the transcoders in {folder}: {first_line(error)}. Give circuit-tracer's "
-            f"{CONFIG} and {LAYERS}."
-        ) from error
-    if kind != "transcoder_set" or is_top_k or not layers:
-        raise CausalcheckError(
-            f"{folder} does not hold a ReLU or JumpReLU 'transcoder_set' as {LAYERS}. Cross-layer "
-            "and TopK transcoders cannot be run."
-        )
-    site = _site(str(folder), *hooks)
-    return [
-        Transcoder(layer, site, *weights, config.get("model_name"))
-        for layer, weights in parts.items()
-    ]
 
 
 def _site(name: str, reads: str, writes: str) -> "ReadPoint":

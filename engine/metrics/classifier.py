@@ -14,7 +14,9 @@ from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
 from causalcheck.engine.metrics.metric import Inputs, Metric, Resources
 from causalcheck.engine.model.checkpoint import CONFIG, FILES, VOCABULARIES, on_disk, snapshot
+from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.progress import progress_bar
+from causalcheck.engine.sizes import Size
 from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
 
 WORD_LISTS = ["vocab.txt", "bpe.codes"]
@@ -40,12 +42,13 @@ def classifier_metric(model: str, label: str) -> Metric:
 
 
 @dataclass(frozen=True)
-class ClassifierDownload:
-    name: str
+class ClassifierDownload(ModelDownload):
+    what: str = "classifier"
+    key: str = "the classifier"
+    patterns = CLASSIFIER_FILES
 
-    @property
-    def label(self) -> str:
-        return f"classifier {self.name}"
+    def ask(self) -> Size:
+        return self._left()
 
     def is_downloaded(self) -> bool:
         return on_disk(self.name, None) is not None
@@ -53,7 +56,7 @@ class ClassifierDownload:
     def fetch(self) -> Path:
         if (folder := Path(self.name).expanduser()).is_dir():
             return folder
-        wanted = self.name, None, CLASSIFIER_FILES, True, "the classifier"
+        wanted = self.name, None, self.patterns, True, self.key
         if (cached := on_disk(self.name, None)) is None:
             return snapshot(*wanted)
         # A download may have stopped before the tokenizer's files.

@@ -4,16 +4,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from causalcheck.engine.errors import CausalcheckError, first_line
+from causalcheck.engine.hub import Download
 from causalcheck.engine.metrics.metric import Inputs, Resources, one_line
+from causalcheck.engine.sizes import LID_176, Size
 
 URL = "https://dl.fbaipublicfiles.com/fasttext/supervised-models/lid.176.bin"
 SHA256 = "7e69ec5451bc261cc7844e49e4792a85d7f09c06789ec800fc4a44aec362764e"
 
 
 @dataclass(frozen=True)
-class FastTextDownload:
+class FastTextDownload(Download):
     folder: Path
-    label = "language identifier lid.176.bin, from fastText's site"
+
+    @property
+    def label(self) -> str:
+        return "language identifier lid.176.bin, from fastText's site"
+
+    @property
+    def destination(self) -> Path:
+        return self.folder
+
+    def size(self) -> Size:
+        return LID_176
 
     def is_downloaded(self) -> bool:
         return (self.folder / "lid.176.bin").is_file()
@@ -24,7 +36,7 @@ class FastTextDownload:
 
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                download_url_to_file(URL, str(self.folder / "lid.176.bin"), hash_prefix=SHA256)
+                download_url_to_file(URL, str(self.folder / "lid.176.bin"), SHA256, progress=False)
             except (OSError, RuntimeError) as error:
                 raise CausalcheckError(
                     f"fastText's language identifier could not be downloaded: {first_line(error)}. "

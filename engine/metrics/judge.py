@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import Formatter
@@ -13,7 +12,8 @@ from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError, first_line, suggest
 from causalcheck.engine.metrics.metric import Inputs, Metric, Resources
 from causalcheck.engine.model.chat import Chat
-from causalcheck.engine.model.checkpoint import checkpoint_files, find_checkpoint, is_downloaded
+from causalcheck.engine.model.checkpoint import checkpoint_files
+from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.stats.units import PERCENTAGE_POINTS, Unit
 
 FIELDS = "output", "prompt", "reference"
@@ -41,7 +41,7 @@ def judge_metric(model: str, question: str, answers: Sequence[str] = ("Yes", "No
 
 @cache  # so that tasks which name one judge load it once
 def _metric(model: str, question: str, answers: tuple[str, ...]) -> Metric:
-    used, download = _fields_of(question), JudgeDownload(model)
+    used, download = _fields_of(question), ModelDownload(model, None, "judge", "the judge")
 
     def inputs(output: str, example: Example) -> Inputs:
         """Blank where the question does not look, so that equal outputs are judged once."""
@@ -59,24 +59,9 @@ def _metric(model: str, question: str, answers: tuple[str, ...]) -> Metric:
     )
 
 
-@dataclass(frozen=True)
-class JudgeDownload:
-    name: str
-
-    @property
-    def label(self) -> str:
-        return f"judge {self.name}"
-
-    def is_downloaded(self) -> bool:
-        return is_downloaded(self.name)
-
-    def fetch(self) -> Path:
-        return find_checkpoint(self.name, key="the judge")
-
-
 class LocalJudge:
     def __init__(
-        self, download: JudgeDownload, question: str, answers: Sequence[str], resources: Resources
+        self, download: ModelDownload, question: str, answers: Sequence[str], resources: Resources
     ) -> None:
         from causalcheck.engine.model.hardware import Hardware
         from causalcheck.engine.model.model import Model

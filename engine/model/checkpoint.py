@@ -34,15 +34,15 @@ def find_checkpoint(
             f"The LoRA adapter '{name}' has no {ADAPTER_WEIGHTS}. Save it in that format."
         )
     if adapter and not _has_weights(folder):
-        base = _base_name(adapter)
+        base = base_name(adapter)
         try:
-            _check_architecture(base, _folder(base, adapter.revision, download, key))
+            check_architecture(base, _folder(base, adapter.revision, download, key))
         except CausalcheckError as error:
             raise CausalcheckError(
                 f"The LoRA adapter '{name}' needs the base model that its {ADAPTER_CONFIG} "
                 f"names. {error}"
             ) from error
-    _check_architecture(name, base_of(folder))
+    check_architecture(name, base_of(folder))
     return folder
 
 
@@ -58,7 +58,7 @@ def base_of(folder: Path) -> Path:
     """The folder with the model's own weights: this one, unless it holds an adapter alone."""
     if _has_weights(folder) or not (adapter := read_adapter(folder, folder)):
         return folder
-    name = _base_name(adapter)
+    name = base_name(adapter)
     if not (base := on_disk(name, adapter.revision)):
         raise CausalcheckError(
             f"The base model '{name}' of the adapter in {folder} is not on disk. Download it, or "
@@ -116,7 +116,7 @@ def _has_weights(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and any(folder.glob("model*.safetensors"))
 
 
-def _base_name(adapter: Adapter) -> str:
+def base_name(adapter: Adapter) -> str:
     if not adapter.base:
         raise CausalcheckError(
             f"The LoRA adapter in {adapter.folder} names no base model. Set "
@@ -137,7 +137,7 @@ def _folder(name: str | Path, revision: str | None, download: bool, key: str) ->
     # The configuration comes first, so that a refusal costs no download of weights.
     folder = snapshot(str(name), revision, [CONFIG, ADAPTER_CONFIG], download, key)
     if not read_adapter(folder, name):
-        _check_architecture(name, folder)
+        check_architecture(name, folder)
     return snapshot(str(name), revision, FILES, download, key)
 
 
@@ -182,7 +182,7 @@ def _config(name: str | Path, folder: Path) -> dict[str, Any]:
     return config
 
 
-def _check_architecture(name: str | Path, folder: Path) -> None:
+def check_architecture(name: str | Path, folder: Path) -> None:
     config = _config(name, folder)
     if config.get("quantization_config"):
         raise CausalcheckError(f"The model '{name}' is quantized. Use its unquantized weights.")

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.choice import Choice
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.features.sae import Sae
+    from causalcheck.engine.run.cost import Chore
     from causalcheck.engine.run.experiment import Experiment
+    from causalcheck.engine.run.outlook import Outlook
 
 S = TypeVar("S", bound=CoreStudy)
 
@@ -86,9 +88,9 @@ class Paper(Generic[S]):
     def prepare(self, plan: Plan) -> None:
         """Finds what would stop the plan, and gets what it needs, before anything is generated."""
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        """By heading, the lines that it adds to --claims-plan."""
-        return {}
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        """For --claims-plan, the work that it does besides the plan's steps."""
+        return []
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         """Fields of the report's provenance. Under `data`, the hashes of its own data."""

@@ -69,6 +69,8 @@ class Condition:
     """If it makes its own control: from a draw's number to that draw, and the control's name."""
     published_share: float | None = None
     """In percent, how much of the baseline a paper finds it to leave."""
+    edits_the_prompt: bool | None = None
+    """Whether it changes tokens before the prompt's last, if `edits.at` does not say. For costs."""
 
     @classmethod
     def of(cls, condition: Any) -> Self:
@@ -135,10 +137,20 @@ class Step:
 
 
 @dataclass(frozen=True)
+class PlannedFor:
+    """A claim, for the papers that count the work which it does besides its steps."""
+
+    name: str
+    over: str
+    parameter: str | None
+
+
+@dataclass(frozen=True)
 class Plan:
     steps: Sequence[Step]
     asks: frozenset[str] = frozenset()
     """What its claims need besides their steps: FEATURE, and the names of papers' units."""
+    claims: Sequence[PlannedFor] = ()
 
     @property
     def needs(self) -> set[str]:
@@ -150,4 +162,4 @@ class Plan:
         return list(dict.fromkeys(step.sample.setting for step in self.steps))
 
     def on(self, *settings: str) -> "Plan":
-        return Plan([step for step in self.steps if step.sample.setting in settings], self.asks)
+        return replace(self, steps=[s for s in self.steps if s.sample.setting in settings])

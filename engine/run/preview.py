@@ -1,115 +1,135 @@
-"""What a plan would cost, found without running or downloading anything."""
+"""--claims-plan: the downloads, the memory and the time first, and then what they are spent on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from tabulate import tabulate
 
+from causalcheck.engine.errors import CausalcheckError
+from causalcheck.engine.hub import Download, total
+from causalcheck.engine.model.download import ModelDownload
+from causalcheck.engine.progress import duration
 from causalcheck.engine.run.experiment import Experiment
-from causalcheck.engine.run.plan import Condition, Each, Plan, Sample, Step
+from causalcheck.engine.run.forecast import Forecast, Memory, forecast
+from causalcheck.engine.run.outlook import Outlook
+from causalcheck.engine.run.plan import Plan
+from causalcheck.engine.run.preflight import lacking_room
+from causalcheck.engine.run.tally import Tally
 from causalcheck.engine.run.work import downloads
+from causalcheck.engine.sizes import Size, gigabytes
 from causalcheck.engine.study.sections import Feature
+from causalcheck.engine.text import wrapped
 
-HEADERS = "setting", "conditions", "arms", "prompts", "stored", "to generate", "tokens, at most"
+ARMS = (
+    "An arm is the unedited model, or the model under one edit. A result is one prompt under one "
+    "arm. Features that are not found yet are counted at their expected number."
+)
 
 
-def preview(experiment: Experiment, plan: Plan) -> str:
+def preview(experiment: Experiment, plan: Plan, pending: Plan) -> str:
+    """`pending` is the plan of the claims that have not run to their end on this store."""
+    parts = experiment.parts(plan)
+    needed = dict.fromkeys(each for part in parts for each in downloads(*part))
+    absent = {each: _size(each) for each in needed if not each.is_downloaded()}
+    answer, details = [*_downloads(absent)], [*_listed(absent)]
     if not experiment.study.runs_a_model:
-        absent = (each.label for each in downloads(experiment, plan) if not each.is_downloaded())
-        return (
-            f"No model is run: the results are read. To download: {', '.join(absent) or 'nothing'}."
-        )
-    return "\n\n".join(_of_one_model(*part) for part in experiment.parts(plan))
+        return wrapped("\n".join([*answer, "No model is run: the results are read.", *details]))
+    forecasts = []
+    for part, own in parts:
+        keys = part.study.model
+        try:
+            model = ModelDownload(keys.name, keys.revision).dimensions()
+        except CausalcheckError as error:
+            answer.append(f"The time and the memory cannot be worked out. {error}")
+            continue
+        outlook = Outlook(part, own, pending, model)
+        forecasts.append(found := forecast(outlook))
+        details += ["", *_work(outlook, found)]
+    if len(forecasts) == len(parts):
+        answer += [_memory(forecasts), _time(forecasts, bool(absent))]
+    details += ["", ARMS] * any(each.tallies for each in forecasts)
+    store = f"Results are stored in {experiment.store.folder}."
+    return wrapped("\n".join([*answer, *details, store]))
 
 
-def _of_one_model(experiment: Experiment, plan: Plan) -> str:
-    study, needed = experiment.study, downloads(experiment, plan)
-    absent = [download for download in needed if not download.is_downloaded()]
-    has_model = is_on_disk = needed[0] not in absent
-    if needs_feature := experiment.needs_feature(plan):
-        has_model &= experiment.tasks[study.claimed[0]].is_downloaded
-    has_feature = needs_feature and has_model and experiment.study_feature.is_stored()
-
-    conditions: dict[Sample, dict[str, Condition | Each]] = {}
-    for step in plan.steps:
-        conditions.setdefault(step.sample, {}).update({c.name: c for c in step.conditions})
-    order = [*study.claimed, *study.other_tasks]
-    rows = [
-        _row(experiment, Step(sample, [*conditions[sample].values()]), has_model, has_feature)
-        for sample in sorted(conditions, key=lambda sample: order.index(sample.setting))
-    ]
-
-    model = "on disk" if is_on_disk else "must be downloaded"
-    if has_model:
-        model += (
-            f"; {experiment.executor.hardware.dtype_name} on {experiment.executor.hardware.kind}"
-        )
-    facts = {"Model": f"{study.model.name} ({model})"}
-    if needs_feature and study.feature:
-        facts["Feature"] = _feature_work(study.feature)
-    for paper in experiment.papers:
-        facts |= paper.preview(plan, has_model)
-    if has_feature:
-        facts["Feature"] = f"{experiment.feature.name} (stored)"
-    facts["Store"] = str(experiment.store.folder)
-    lines = [*(f"{heading + ':':<11}{fact}" for heading, fact in facts.items()), ""]
-    if rows:
-        tokens = sum(row[-1] for row in rows if isinstance(row[-1], int))
-        total = f"At most {tokens:,} tokens. A group that is not found yet has its expected size."
-        lines += [tabulate(rows, HEADERS, maxcolwidths=[None, 48]), "", total]
-    lines += ["To download:" if absent else "Nothing to download."]
-    return "\n".join(lines + [f"  {download.label}" for download in absent])
+def _size(download: Download) -> Size | None:
+    with suppress(CausalcheckError):  # a run says what is wrong with it
+        return download.size() or download.ask()
+    return None
 
 
-def _row(experiment: Experiment, step: Step, has_model: bool, has_feature: bool) -> list[str | int]:
-    sample, groups, task = step.sample, experiment.groups, experiment.tasks[step.sample.setting]
-    label = [str(sample), ", ".join(["baseline", *(each.name for each in step.conditions)])]
-    arms = 1 + sum(
-        groups[each.group].expected_size(task.name) if isinstance(each, Each) else 1
-        for each in step.conditions
-    )
-    stored = 0
-    if not task.is_downloaded:
-        if (prompts := task.expected_prompts(sample.limit, sample.template)) is None:
-            return [*label, arms, *"????"]
-    elif not has_model:
-        prompts = len(set(experiment.prompts(sample)))
+def _downloads(absent: Mapping[Download, Size | None]) -> Iterator[str]:
+    known = total(filter(None, absent.values()))
+    if not absent:
+        yield "There is nothing to download."
+    elif all(absent.values()):
+        yield f"The run must first download {known}."
+    elif any(absent.values()):
+        yield f"The run must first download {known}, and more files whose size is not known."
     else:
-        is_known = has_feature or not experiment.study.has_feature
-        is_known = is_known and all(groups[name].is_stored(task.name) for name in step.groups)
-        known, executor = step.arms(experiment) if is_known else [None], experiment.executor
-        arms = len(known) if is_known else arms
-        prompts = len(set(executor.keys(experiment.requests(sample, None))))
-        lacking = executor.missing(experiment.all_requests([(sample, each) for each in known]))
-        stored = len(known) * prompts - len(lacking)
-    missing = arms * prompts - stored
-    return [
-        *label,
-        arms,
-        prompts,
-        stored,
-        missing,
-        missing * _longest(experiment, sample, has_model),
-    ]
+        yield "The run must first download files whose size is not known."
+    yield from lacking_room(absent)
 
 
-def _longest(experiment: Experiment, sample: Sample, has_model: bool) -> int:
-    """The most tokens of one output or, where answers are scored, of one answer."""
-    if experiment.tasks[sample.setting].generates:
-        return experiment.study.decoding.max_new_tokens
-    if experiment.tasks[sample.setting].reads != "answers":
-        return 1
-    chat = experiment.study.prompts.form
-    pairs = [(e.prompt, answer) for e in experiment.examples(sample) for answer in e.answers(chat)]
-    if not has_model:
-        return max(len(answer.encode()) for _, answer in pairs)  # a token holds at least a byte
-    prompts, answers = zip(*pairs, strict=True)
-    encoded = experiment.executor.tokenizer.encode_continued(prompts, answers, chat, None)
-    return max(len(answer) for _, answer in encoded)
+def _listed(absent: Mapping[Download, Size | None]) -> Iterator[str]:
+    families: dict[str, list[Download]] = {}
+    for download in absent:
+        families.setdefault(download.family, []).append(download)
+    yield from ["", "To download:"] * bool(absent)
+    for family, members in families.items():
+        name = members[0].label if len(members) == 1 else f"{family} ({len(members)} parts)"
+        yield f"  {name}: {total(absent[each] for each in members) or 'size not known'}"
+
+
+def _memory(forecasts: Sequence[Forecast]) -> str:
+    """One model is in memory at a time."""
+    kinds = zip(*(each.memory for each in forecasts), strict=True)
+    peaks: list[Memory] = [max(kind, key=lambda each: each.needed) for kind in kinds]
+    needs = " and ".join(
+        f"about {gigabytes(each.needed)} of {each.of} (this machine has {gigabytes(each.present)})"
+        for each in peaks
+    )
+    remedy = " That is too little: lower model.cache_gb, or set model.dtype to bfloat16."
+    return f"It needs {needs}." + remedy * any(each.needed > each.present for each in peaks)
+
+
+def _time(forecasts: Sequence[Forecast], must_download: bool) -> str:
+    hardware = forecasts[0].hardware
+    return (
+        f"It should take {duration(sum(each.seconds for each in forecasts))}"
+        f"{' after the downloads' * must_download}. That is a rough estimate for one process, from "
+        f"the speed of this device ({hardware.kind}) in {hardware.dtype_name}."
+    )
+
+
+def _work(outlook: Outlook, found: Forecast) -> Iterator[str]:
+    experiment, study = outlook.experiment, outlook.experiment.study
+    yield f"The work on {study.model.name}:"
+    if outlook.has_feature:
+        yield f"  The feature ({experiment.feature.name}): stored"
+    elif experiment.needs_feature(outlook.plan) and study.feature:
+        yield f"  The feature: {_feature_work(study.feature)}"
+    for chore, seconds in found.chores:
+        time = "a few seconds" if seconds < 7 else duration(seconds)
+        yield f"  {chore.what}: {'stored' if chore.is_stored else time}"
+    if found.tallies:
+        headers = "setting", "arms", "prompts", "results stored", "to run"
+        aligned = "left", *["right"] * 4
+        rows = list(map(_row, found.tallies))
+        yield from ["", tabulate(rows, headers, disable_numparse=True, colalign=aligned)]
+
+
+def _row(tally: Tally) -> list[str]:
+    counts = tally.prompts, tally.stored, tally.missing
+    shown = ["not known"] * 3 if tally.prompts is None else [f"{count:,}" for count in counts]
+    return [str(tally.sample), f"{tally.arms:,}", *shown]
 
 
 def _feature_work(named: Feature) -> str:
     if named.is_in_dictionaries:
-        return f"{named.index}, to be read from the SAE of layer {named.layer}"
+        return f"number {named.index}, to be read from the SAE of layer {named.layer}"
     if named.pairs:
-        return f"to be computed from {named.pairs}"
-    if named.positive:
-        return f"to be computed from {named.positive} and {named.negative}"
+        return f"to be computed from {named.pairs.name}"
+    if named.positive and named.negative:
+        return f"to be computed from {named.positive.name} and {named.negative.name}"
     return f"to be read from {named.vectors or named.sae or named.neuronpedia}"

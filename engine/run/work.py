@@ -1,35 +1,17 @@
 """Carrying out a plan: first find whatever would stop it, then run what the store lacks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from causalcheck.engine.hub import Download
-from causalcheck.engine.model.checkpoint import find_checkpoint, is_downloaded
+from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.run.plan import FEATURE, MATCHED, OWN_CONTROLS, RANDOM, Plan
+from causalcheck.engine.run.preflight import fetch_all
 
 RECHECKED = 16
 
 
-@dataclass(frozen=True)
-class ModelDownload:
-    name: str
-    revision: str | None
-
-    @property
-    def label(self) -> str:
-        return f"model {self.name}"
-
-    def is_downloaded(self) -> bool:
-        return is_downloaded(self.name, self.revision)
-
-    def fetch(self) -> Path:
-        return find_checkpoint(self.name, self.revision)
-
-
 def downloads(experiment: Experiment, plan: Plan) -> list[Download]:
-    """The model comes first, since it is the likeliest to be gated."""
     study, named = experiment.study, experiment.study.feature
     needed: list[Download] = [
         ModelDownload(study.model.name, study.model.revision)
@@ -52,8 +34,7 @@ def prepare(experiment: Experiment, plan: Plan) -> None:
     """Gets the files and the features. What is missing is found before anything is generated."""
     parts = experiment.parts(plan)
     needed = [download for part in parts for download in downloads(*part)]
-    for download in sorted(needed, key=lambda each: not each.is_downloaded()):
-        download.fetch()  # those on disk first, so that a wrong folder costs no download
+    fetch_all(needed, experiment.resources.show_progress)
     _by_model(_prepare, parts)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from causalcheck.engine.papers.circuits.arms import Recipe
 from causalcheck.engine.papers.circuits.paper import CircuitPaper
-from causalcheck.engine.papers.circuits.sections import CircuitStudy, Component
+from causalcheck.engine.papers.circuits.sections import CircuitStudy, Component, is_early
 from causalcheck.engine.run.plan import RANDOM_SETS, Condition, OwnArms
 from causalcheck.engine.tasks.table import COUNTERFACTUAL
 
@@ -54,4 +54,5 @@ def condition_of(name: str, recipe: Recipe) -> Condition:
     def drawn(number: int) -> Condition:
         return condition_of(f"{name}, random set {number}", replace(recipe, draw=number))
 
-    return Condition(name, make, drawn=drawn, control=RANDOM_SETS)
+    whole = bool(on) or recipe.outside or any(is_early(at) for _, at in recipe.parts)
+    return Condition(name, make, drawn=drawn, control=RANDOM_SETS, edits_the_prompt=whole)

@@ -5,8 +5,11 @@ from functools import cached_property
 from typing import ClassVar
 
 from causalcheck.engine.papers.circuits.arms import ArmBuilder
-from causalcheck.engine.papers.circuits.sections import CircuitStudy, Intervention
+from causalcheck.engine.papers.circuits.sections import CircuitStudy, Intervention, is_early
+from causalcheck.engine.run.cost import Chore
+from causalcheck.engine.run.outlook import Outlook
 from causalcheck.engine.run.paper import Over, Paper
+from causalcheck.engine.run.plan import Sample
 
 
 def _over(is_chosen: Callable[[Intervention], bool], says: str) -> Over:
@@ -39,3 +42,16 @@ class CircuitPaper(Paper[CircuitStudy]):
     @cached_property
     def arms(self) -> ArmBuilder:
         return ArmBuilder(self.experiment)
+
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        rule, found = self.study.scan, []
+        for claim in (each for each in outlook.plan.claims if each.name == "scan"):
+            if rule is None or claim.parameter is None:
+                continue
+            sample, model = Sample(claim.parameter, is_discovery=True), outlook.model
+            places = rule.places(self.experiment.examples(sample)[0], model.heads)
+            sites = model.layers * len(places)
+            effort = outlook.sweeping(sample, sites, rule.of != "heads" or is_early(rule.at))
+            what = f"Scanning {sites:,} sites on {claim.parameter}"
+            found.append(Chore(what, effort, is_stored=claim not in outlook.pending.claims))
+        return found

@@ -30,16 +30,13 @@ class Scan:
 def scan(lab: Experiment, setting: str, rule: ScanRule) -> Scan:
     shape, task = lab.paper(CircuitPaper).arms.shape, lab.tasks[setting]
     sample, metric = Sample(setting, is_discovery=True), task.metric("task_score")
-    layers = range(shape.layers)
+    layers, columns = range(shape.layers), rule.places(lab.examples(sample)[0], shape.heads)
     parts: list[Part]
     if rule.of == "heads":
-        columns = list(map(str, range(shape.heads)))
         parts = [
             ((Site("head", layer, int(head)),), rule.at) for layer in layers for head in columns
         ]
     else:
-        fields = dict.fromkeys(name for name, _ in lab.examples(sample)[0].fields)
-        columns = rule.positions or [*fields, "last_prompt_token"]
         parts = [((Site(KIND_OF[rule.of], layer),), at) for layer in layers for at in columns]
 
     arms = [

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from causalcheck.engine.data.example import Example
 from causalcheck.engine.errors import suggest
 from causalcheck.engine.model.sites import Site
 from causalcheck.engine.sections import Names, Section, SomeNames
@@ -41,6 +42,11 @@ def _name_or_indices(value: object) -> object:
 Indexed = Annotated[str, BeforeValidator(_layer_and_index)]
 Position = Annotated[str | list[int], BeforeValidator(_name_or_indices)]
 """A named position, token indices, a field of the template, or `field+1` for the token after it."""
+
+
+def is_early(at: str | list[int]) -> bool:
+    """Whether it may lie before the prompt's last token."""
+    return at not in ("last_prompt_token", "every_step", [-1])
 
 
 class Component(Section):
@@ -84,6 +90,12 @@ class ScanRule(Section):
     """For heads. The other kinds are scanned at each of `positions`."""
     positions: SomeNames[str] | None = None
     top: PositiveInt = 4
+
+    def places(self, example: Example, heads: int) -> list[str]:
+        """The heads or the positions that are scanned in each layer."""
+        if self.of == "heads":
+            return list(map(str, range(heads)))
+        return self.positions or [*dict(example.fields), "last_prompt_token"]
 
 
 class Intervention(Section):

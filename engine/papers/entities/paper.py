@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from causalcheck.engine.digest import digest
 from causalcheck.engine.hub import Download
-from causalcheck.engine.papers.entities.pairs import read_pairs
+from causalcheck.engine.papers.entities.chores import entity_chores
 from causalcheck.engine.papers.entities.sections import EntityStudy
 from causalcheck.engine.run.paper import Over, Paper
 from causalcheck.engine.run.plan import Plan
 
 if TYPE_CHECKING:
     from causalcheck.engine.papers.entities.entities import Entities
+    from causalcheck.engine.run.cost import Chore
+    from causalcheck.engine.run.outlook import Outlook
 
 
 class EntityPaper(Paper[EntityStudy]):
@@ -50,15 +52,10 @@ class EntityPaper(Paper[EntityStudy]):
         if self._is_in(plan):
             self.entities.check()
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        rules, transcoders = self.study.entities, self.study.transcoders
-        if not (rules and transcoders and self._is_in(plan)):
-            return {}
-        pairs = (
-            f"{len(read_pairs(rules.pairs, code).pairs)} in {code}" for code in rules.languages
-        )
-        trained = f"{len(transcoders.layers)} transcoders, trained unless stored"
-        return {"Entities": f"pairs: {', '.join(pairs)}; {transcoders.source or trained}"}
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        if not self._is_in(outlook.plan):
+            return []
+        return entity_chores(outlook, self.study, self.units.keys())
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         if not self._is_in(plan):

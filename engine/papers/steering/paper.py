@@ -10,11 +10,13 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import Download
 from causalcheck.engine.model.edits import Project
 from causalcheck.engine.papers.steering.sections import SteeringStudy
+from causalcheck.engine.run.cost import Chore
 from causalcheck.engine.run.paper import Group, Paper
-from causalcheck.engine.run.plan import RANDOM_VECTORS, Condition, OwnArms, Plan
+from causalcheck.engine.run.plan import RANDOM_VECTORS, Condition, OwnArms, Plan, Sample
 
 if TYPE_CHECKING:
     from causalcheck.engine.papers.steering.search import Search
+    from causalcheck.engine.run.outlook import Outlook
 
 SEARCH = "search"
 
@@ -79,14 +81,22 @@ class SteeringPaper(Paper[SteeringStudy]):
         if self._is_in(plan):
             _ = self.search.cell, RANDOM_VECTORS in plan.needs and self.search.draws
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        if not (self._is_in(plan) and (rule := self.study.search)):
-            return {}
-        layers = f"layers {', '.join(map(str, rule.layers))}" if rule.layers else "its layers"
-        draws = f", and for each of {self.study.controls.draws} random vectors" * (
-            RANDOM_VECTORS in plan.needs
-        )
-        return {"Search": f"{layers} by {len(rule.strengths)} strengths{draws}; not counted below"}
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        lab, rule, named = self.experiment, self.study.search, self.study.feature
+        if not (self._is_in(outlook.plan) and rule and named):
+            return []
+        task = lab.tasks[self.study.claimed[0]]
+        layers = len(rule.layers_of.get(task.model) or rule.layers or ())
+        cells = (layers or (1 if named.has_a_layer else 3)) * len(rule.strengths)
+        pending = outlook.pending.on(*outlook.plan.settings).needs
+        draws = self.study.controls.draws * (RANDOM_VECTORS in pending)
+        effort = outlook.sweeping(Sample(task.name, is_discovery=True), cells * (1 + draws))
+        for fluency in (each for each in lab.tasks.values() if each.key == rule.fluency):
+            # A random vector's best cell is checked first, and is usually fluent enough.
+            effort += outlook.sweeping(Sample(fluency.name, is_discovery=True), cells + draws)
+        what = f"Searching {cells} pairs of a layer and a strength"
+        also = f", for the vector and {draws} random ones" * bool(draws)
+        return [Chore(what + also, effort, is_stored=SEARCH not in pending)]
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         if not self._is_in(plan):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.choice import FeatureId, label_of
 from causalcheck.engine.hub import Download
+from causalcheck.engine.papers.translation import chores
 from causalcheck.engine.papers.translation.discovery import Discovery
 from causalcheck.engine.papers.translation.sections import TranslationStudy
 from causalcheck.engine.run.paper import Group, Paper
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from causalcheck.engine.papers.translation.search import Discoverer
     from causalcheck.engine.papers.translation.selection import Selector
     from causalcheck.engine.papers.translation.trained import TrainedSaes
+    from causalcheck.engine.run.cost import Chore
+    from causalcheck.engine.run.outlook import Outlook
 
 DISCOVERY = "discovery"
 RECURRENT, OTHERS, NON_CORE = "recurrent_features", "other_recurrent_features", "non_core_features"
@@ -117,18 +121,17 @@ class TranslationPaper(Paper[TranslationStudy]):
             check_lengths(self.experiment, plan)
             _ = self.published(), self.experiment.feature, self.discovery
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        facts, picks, rule = {}, self.study.selection, self.study.discovery
-        if picks and not self.study.feature and FEATURE in plan.needs:
-            layers = ", ".join(map(str, picks.layers))
-            training = ", after training an SAE at each" if picks.features_per_layer else ""
-            facts["Feature"] = f"to be picked from layers {layers}{training}"
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        study, plan, found = self.study, outlook.plan, list[Chore]()
+        picks, rule = study.selection, study.discovery
+        if picks and not study.feature and FEATURE in plan.needs and not outlook.has_feature:
+            found.append(chores.picking(outlook, study, picks))
         if rule and self._discovers(plan):
-            state = "stored" if has_model and self._discoverer.is_stored() else "to be run"
-            facts["Discovery"] = (
-                f"{len(rule.layers)} layers, {len(rule.settings)} settings ({state})"
-            )
-        return facts
+            is_stored = outlook.can_look_up and self._discoverer.is_stored()
+            if picks and not (study.dictionaries or found or is_stored):
+                found.append(chores.training(outlook, study, picks, len(rule.layers)))
+            found.append(replace(chores.discovery(outlook, study, rule), is_stored=is_stored))
+        return found
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         parallel = self.experiment.tasks.parallel

@@ -1,0 +1,74 @@
+"""What the claims about entities cost, for --claims-plan."""
+
+from collections.abc import Collection, Mapping
+
+from causalcheck.engine.papers.entities.pairs import read_pairs
+from causalcheck.engine.papers.entities.sections import EntitySection, EntityStudy
+from causalcheck.engine.run import cost
+from causalcheck.engine.run.cost import Chore, Effort
+from causalcheck.engine.run.outlook import Outlook
+from causalcheck.engine.sizes import FP32, GEMMA_SCOPE_FEATURES
+
+KNOWN = 0.5
+"""The share of the facts that a model knows. Most claims run on those alone."""
+WRONG_ANSWERS = 10
+"""That are tried for each pair."""
+ON_EVERY_PAIR = "entity_separation", "cross_lingual_leakage"
+SOURCE_PAIRS = 8
+
+
+def probes_a_pair(rules: EntitySection, draws: int) -> Mapping[str, int]:
+    """By claim, its runs of the model. Any other is taken for an edit and its control."""
+    doses = len(rules.doses)
+    return {
+        "entity_separation": 2,
+        "entity_sufficiency": 6 + WRONG_ANSWERS,
+        "entity_calibration": 2 * doses,
+        "entity_position": 4,
+        "cross_lingual_leakage": 3 * doses + draws,
+        "entity_ablation": 2 * (1 + draws),
+    }
+
+
+def entity_chores(outlook: Outlook, study: EntityStudy, units: Collection[str]) -> list[Chore]:
+    selected, claims = (
+        {(claim.name, claim.parameter) for claim in plan.claims if claim.over in units}
+        for plan in (outlook.plan, outlook.pending)
+    )
+    rules, section, model = study.entities, study.transcoders, outlook.model
+    assert rules is not None
+    assert section is not None
+    if not claims:
+        return [Chore("The claims about entities", is_stored=True)]
+    pairs = {code: read_pairs(rules.pairs, code).pairs for code in rules.languages}
+    length = {
+        code: outlook.tokens([p.before + p.unknown + p.after + p.answer for p in each])
+        for code, each in pairs.items()
+    }
+    effort, draws = Effort(), study.controls.draws
+    for name, language in claims:
+        code = language if language in pairs else rules.languages[0]
+        count = min(len(pairs[code]) - rules.discovery_pairs, rules.limit or len(pairs[code]))
+        cases = count if name in ON_EVERY_PAIR else KNOWN * count
+        if language not in pairs:  # a graph has one prompt, and the source a few pairs
+            cases = 1 if language else SOURCE_PAIRS
+        cases = min(cases, study.scope_of(name)[1] or cases)
+        probes = cases * probes_a_pair(rules, draws).get(name, 1 + draws)
+        # Features are set at most layers and tokens of a prompt, so probes share next to nothing.
+        effort += cost.scoring(probes, length[code], predictions=2, is_edited=False)
+
+    layers = len(section.ids or section.layers) or model.layers
+    features = GEMMA_SCOPE_FEATURES if section.source else section.training.features
+    size = section.published and section.published.size()
+    held = size.bytes if size else 2 * layers * features * model.width * FP32
+    what = f"The claims about entities (about {effort.results:,.0f} runs of a prompt)"
+    chores = [Chore(what, effort, held_bytes=held)]
+    if not section.source:
+        texts = 2 * rules.discovery_pairs + (section.corpus_rows or 0)
+        read = sum((cost.reading(texts, each) for each in length.values()), Effort())
+        fitted = cost.training(layers, features, section.training.samples, model.width)
+        states = cost.states_bytes(read.tokens, 2 * layers, model)
+        chores.insert(
+            0, Chore(f"Training {layers} small transcoders", read + fitted, is_trained, states)
+        )
+    return chores
