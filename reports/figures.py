@@ -1,16 +1,13 @@
 """Which plots a report's effects call for. Their shape decides, so users' claims get them too."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeVar
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.reports import plots
+from causalcheck.reports.overview import grouped
 from causalcheck.reports.schema import Report
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 FEWEST_DOSES = FEWEST_FEATURES = 3
 
@@ -90,13 +87,6 @@ def heat_maps(report: Report) -> Iterator[Plot]:
                 title = f"{claim.claim.replace('_', ' ')}: change in {metric}"
                 is_wide = len({column for _, column in cells}) > 4
                 yield Plot(title, plots.heat_map(cells), claim.claim, is_wide)
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def _cell(effect: Finding) -> tuple[str, str]:

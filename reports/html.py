@@ -13,6 +13,7 @@ from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.stats.units import p_cell
 from causalcheck.reports import published, summary
 from causalcheck.reports.evidence import Examples
+from causalcheck.reports.overview import grouped
 from causalcheck.reports.schema import ClaimResult, NotRun, Report
 
 
@@ -55,7 +56,7 @@ def _rendered(report: Report, examples: Examples | None) -> str:
             dose_curves=list(figures.dose_curves(report)),
             controls=list(figures.controls(report)),
             heat_maps=list(figures.heat_maps(report)),
-            headed=figures.grouped(
+            headed=grouped(
                 (
                     (claim, table)
                     for claim in report.claims

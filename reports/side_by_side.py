@@ -7,7 +7,7 @@ import numpy as np
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.reports.evidence import Examples
-from causalcheck.reports.figures import grouped
+from causalcheck.reports.overview import grouped
 from causalcheck.reports.schema import Report
 
 MOST_EDITS, ROWS_OF_A_KIND = 2, 3

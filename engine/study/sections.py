@@ -181,7 +181,19 @@ class Statistics(Resampling):
     smallest_effect: SmallestEffect = SmallestEffect()
 
 
+class Ambiguity(Section):
+    """A point on which a paper's text and its code differ, and the study's key that settles it."""
+
+    point: str
+    text: str = ""
+    code: str = ""
+    key: str
+
+
 class PublishedSection(Section):
     source: str
     caveat: str = ""
+    claims: Names[str] | None = None
+    """Those that the paper makes. The study's others are audits of it."""
+    ambiguities: list[Ambiguity] = []
     effects: Path | None = None
