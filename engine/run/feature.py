@@ -28,6 +28,7 @@ from causalcheck.engine.tasks.task import Task
 
 if TYPE_CHECKING:
     from causalcheck.engine.run.experiment import Experiment
+    from causalcheck.engine.run.paper import Picker
 
 CHOICE = TypeAdapter(Choice)
 
@@ -37,7 +38,9 @@ class StudyFeature:
         self._experiment, self._named = experiment, experiment.study.feature
 
     def is_stored(self) -> bool:
-        return not self._experiment.store.lacking(self._recipe[0])
+        """Or shipped: either way, getting it runs no model."""
+        is_shipped = not self._named and self._picker.is_shipped
+        return is_shipped or not self._experiment.store.lacking(self._recipe[0])
 
     def get(self) -> tuple[Direction, Choice]:
         (vectors, record), pick = self._recipe
@@ -67,11 +70,14 @@ class StudyFeature:
                 lambda: self._chosen(load()),
             )
         else:
-            pickers = (paper.picker() for paper in self._experiment.papers)
-            if (picker := next(filter(None, pickers), None)) is None:
-                raise CausalcheckError("A selected claim edits the study's feature. Add [feature].")
-            key, pick = picker.key, picker.pick
+            key, pick = self._picker.key, self._picker.pick
         return [digest(part, key) for part in ("feature", "choice")], pick
+
+    @cached_property
+    def _picker(self) -> Picker:
+        for picker in filter(None, (paper.picker() for paper in self._experiment.papers)):
+            return picker
+        raise CausalcheckError("A selected claim edits the study's feature. Add [feature].")
 
     @cached_property
     def contrast(self) -> ContrastSet | None:

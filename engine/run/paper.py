@@ -46,8 +46,13 @@ class Group:
 class Picker(Protocol):
     """Gets a study's feature."""
 
-    key: str
-    """A hash of all that the feature depends on."""
+    @property
+    def key(self) -> str:
+        """A hash of all that the feature depends on."""
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it comes from a file, so that no model has to run."""
 
     def pick(self) -> tuple[Direction, Choice]: ...
 

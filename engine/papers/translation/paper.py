@@ -49,7 +49,8 @@ class TranslationPaper(Paper[TranslationStudy]):
         feature, named = self.experiment.feature, self.study.feature
         if (id_ := feature.id) is None or id_[0] not in self.discovery.rule.layers:
             return None
-        if not (named and named.source):
+        # An SAE that is trained here need not be the one from which a shipped feature came.
+        if not ((named and named.source) or self.has_a_shipped_feature()):
             return id_
         searched = self.experiment.dictionaries.load(id_[0])
         same = id_[1] < len(searched) and searched.feature(id_[1]).sha256 == feature.sha256
@@ -99,8 +100,18 @@ class TranslationPaper(Paper[TranslationStudy]):
     def trainer(self) -> TrainedSaes | None:
         from causalcheck.engine.papers.translation.trained import TrainedSaes
 
-        rule, experiment = self.study.selection, self.experiment
-        return TrainedSaes(experiment.executor, rule, experiment.tasks.parallel) if rule else None
+        return TrainedSaes(self.experiment, rule) if (rule := self.study.selection) else None
+
+    def has_a_shipped_feature(self, has_model: bool = True) -> bool:
+        """Without the model on disk, its files are taken to be those of the shipped pick."""
+        rule, parallel = self.study.selection, self.experiment.tasks.parallel
+        if self.study.feature or not (rule and rule.shipped):
+            return False
+        if not (rule.corpus or all(each.is_downloaded() for each in parallel.downloads)):
+            return False
+        selector = self.picker()
+        assert selector is not None
+        return selector.is_shipped if has_model else selector.shipped_for_the_study is not None
 
     def downloads(self, plan: Plan) -> list[Download]:
         study, needed = self.study, list[Download]()
@@ -123,6 +134,8 @@ class TranslationPaper(Paper[TranslationStudy]):
             layers = ", ".join(map(str, picks.layers))
             training = ", after training an SAE at each" if picks.features_per_layer else ""
             facts["Feature"] = f"to be picked from layers {layers}{training}"
+            if self.has_a_shipped_feature(has_model):
+                facts["Feature"] = "shipped with the study, so nothing is picked"
         if rule and self._discovers(plan):
             state = "stored" if has_model and self._discoverer.is_stored() else "to be run"
             facts["Discovery"] = (

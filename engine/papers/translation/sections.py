@@ -66,6 +66,8 @@ class Selection(Section):
     features_per_layer: NonNegativeInt = 1
     sweep_rows: PositiveInt = 64
     training: Training = Training()
+    shipped: Path | None = None
+    """An earlier pick. It is used only if the model and all else that decided it are the same."""
 
 
 class PublishedCounts(PublishedSection):

@@ -13,8 +13,8 @@ from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.features.sae import Sae
 from causalcheck.engine.features.training import train_sae
 from causalcheck.engine.papers.translation.sections import Selection
-from causalcheck.engine.run.executor import Executor
-from causalcheck.engine.tasks.parallel import ParallelData, ParallelTask
+from causalcheck.engine.run.experiment import Experiment
+from causalcheck.engine.tasks.parallel import ParallelTask
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class States:
 
 
 class TrainedSaes:
-    def __init__(self, executor: Executor, rule: Selection, data: ParallelData) -> None:
-        self._executor, self._rule, self._chat = executor, rule, data.defaults.prompts.form
+    def __init__(self, experiment: Experiment, rule: Selection) -> None:
+        data = experiment.tasks.parallel
+        self._experiment, self._rule, self._chat = experiment, rule, data.defaults.prompts.form
         tasks = [ParallelTask(name, data) for name in rule.settings]
         translating, others = (
             [example for task in tasks for example in task.discovery(templates=templates)]
@@ -38,9 +39,14 @@ class TrainedSaes:
         self._translating = [example.prompt for example in translating]
         self._others = [example.prompt for example in others]
         self._translated = [example.prompt + example.answer(False) for example in translating]
-        self.states_key = digest(
-            executor.identity,
-            [self._translating, self._others, self._translated, self._chat],
+        self.texts = [self._translating, self._others, self._translated, self._chat]
+        self._read_ahead: dict[int, States] = {}
+
+    @cached_property
+    def states_key(self) -> str:
+        return digest(
+            self._experiment.executor.identity,
+            self.texts,
             source_digest("features/*.py", "papers/translation/trained.py"),
         )
 
@@ -49,12 +55,13 @@ class TrainedSaes:
         return digest(self.states_key, self._rule.training.model_dump(), version("sae-lens"))
 
     def read(self, layers: Sequence[int]) -> dict[int, States]:
-        states = self._executor.model.activations(
+        executor = self._experiment.executor
+        states = executor.model.activations(
             self._translating + self._others + self._translated,
             layers,
             "all",
             chat=self._chat,
-            progress=self._executor.label("Reading the discovery prompts"),
+            progress=executor.label("Reading the discovery prompts"),
         )
         count, others = len(self._translating), len(self._others)
         read = {}
@@ -66,11 +73,20 @@ class TrainedSaes:
         return read
 
     def load(self, layer: int, states: States | None = None) -> Sae:
+        executor = self._experiment.executor
+
         def train(folder: Path) -> None:
-            hidden = (states or self.read([layer])[layer]).training
-            label = self._executor.label(f"Training an SAE for layer {layer}")
+            hidden = (states or self._states(layer)).training
+            label = executor.label(f"Training an SAE for layer {layer}")
             train_sae(hidden, layer, self._rule.training, folder, label)
 
-        sae = Sae.load(self._executor.store.dictionary(self.key, f"layer_{layer}", train))
+        sae = Sae.load(executor.store.dictionary(self.key, f"layer_{layer}", train))
         sae.name = "trained SAE"
         return sae
+
+    def _states(self, layer: int) -> States:
+        """SAEs are asked for from the lowest layer up, so one pass reads the rule's higher ones."""
+        if layer not in self._read_ahead:
+            higher = [each for each in self._rule.layers if each > layer]
+            self._read_ahead = self.read([layer, *higher])
+        return self._read_ahead.pop(layer)
