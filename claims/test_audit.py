@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytest
 
 from causalcheck.claims.conditions import ablated, amplified, dosed
-from causalcheck.engine import Condition, Each, Finding, Study, judge_at_least, rows_needed
+from causalcheck.engine import Condition, Each, Finding, Study, in_unit, judge_at_least, rows_needed
 from causalcheck.fixtures import Trial
 
 EDITS = [amplified, ablated]
@@ -23,16 +23,17 @@ def all_supported(effects: Sequence[Finding]) -> bool:
 
 @pytest.mark.claim("audit", EDITS, on="quality")
 def test_signature(trial: Trial) -> None:
-    """Amplifying the feature moves the metric as expected, and ablating moves it the other way."""
+    """Amplifying the feature moves the score as expected, and ablating moves it the other way."""
     effects = [
         trial.effect(amplified, on="quality", expect=trial.expected),
         trial.effect(ablated, on="quality", expect=trial.opposite),
     ]
     if all(effect.odds for effect in effects):  # or more examples would not help
         needed = max(rows_needed(e, e.smallest_effect, trial.level) for e in effects)
+        size = in_unit(effects[0].smallest_effect, effects[0])
         trial.remark(
-            f"A conclusive answer on a change of {effects[0].smallest_effect:g} needs about "
-            f"{needed:,} examples like these, for 80% power; there are {effects[0].n:,}.",
+            f"Detecting a change of {size} with 80% power takes about {needed:,} "
+            f"rows like these, and this run has {effects[0].n:,}.",
             kind="sample size",
         )
     assert all_supported(effects)
@@ -40,7 +41,7 @@ def test_signature(trial: Trial) -> None:
 
 @pytest.mark.claim("audit", doses, on="quality")
 def test_dose(trial: Trial) -> None:
-    """The full dose has a larger effect than the half dose, in both directions."""
+    """The full dose has a larger effect than the half dose, both amplified and ablated."""
     down, half_down, half_up, up = doses(trial.study)
     for dose in (down, half_down, half_up, up):  # the curve
         trial.measure(dose, "quality", trial.expected if dose in (half_up, up) else trial.opposite)
@@ -54,7 +55,7 @@ def test_dose(trial: Trial) -> None:
 
 @pytest.mark.claim("audit", [*EDITS, *(Each("random_directions", e) for e in EDITS)], on="quality")
 def test_random_directions(trial: Trial) -> None:
-    """Both edits do more than the same edits along random directions."""
+    """Amplifying and ablating the feature each beat the same edit along random directions."""
     up = trial.control(amplified, "random_directions", on="quality", expect=trial.expected)
     down = trial.control(ablated, "random_directions", on="quality", expect=trial.opposite)
     assert all_supported([up, down])
@@ -67,7 +68,7 @@ def test_random_directions(trial: Trial) -> None:
     when=lambda study: study.has_sae,
 )
 def test_matched_features(trial: Trial) -> None:
-    """Both edits do more than the same edits of other features that fire as often."""
+    """Amplifying and ablating the feature each beat the same edit of others that fire as often."""
     up = trial.control(amplified, "matched_features", on="quality", expect=trial.expected)
     down = trial.control(ablated, "matched_features", on="quality", expect=trial.opposite)
     assert all_supported([up, down])
@@ -75,7 +76,7 @@ def test_matched_features(trial: Trial) -> None:
 
 @pytest.mark.claim("audit", EDITS, on="quality", over="task")
 def test_side_effects(trial: Trial) -> None:
-    """Neither edit changes another task."""
+    """Neither amplifying nor ablating the feature changes the score on an unrelated task."""
     [up] = trial.across(amplified, on="quality", expect=trial.expected)
     [down] = trial.across(ablated, on="quality", expect=trial.opposite)
     effects = [

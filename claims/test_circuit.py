@@ -34,7 +34,7 @@ def has_a_circuit(study: Study) -> bool:
     "circuit", lambda s: [COUNTERFACTUAL, patched(s)], on="task_score", when=has_a_circuit
 )
 def test_necessary(trial: Trial) -> None:
-    """Patching the components from the counterfactual takes the model much of the way to it."""
+    """The circuit is necessary: patching it from the counterfactual undoes much of the task."""
     gap = trial.measure(COUNTERFACTUAL, "task_score", trial.opposite)
     loss = trial.measure(patched(trial.study), "task_score", trial.opposite)
     enough = judge_portion(loss, gap, trial.study.circuit.explains, trial.level)
@@ -45,7 +45,7 @@ def test_necessary(trial: Trial) -> None:
     "circuit", lambda s: [COUNTERFACTUAL, restored(s)], on="task_score", when=has_a_circuit
 )
 def test_sufficient(trial: Trial) -> None:
-    """On the counterfactual, restoring the components alone brings much of the behaviour back."""
+    """The circuit is sufficient: on the counterfactual, it alone restores much of the task."""
     gap = trial.measure(COUNTERFACTUAL, "task_score", trial.opposite)
     gain = trial.measure(
         restored(trial.study), "task_score", trial.expected, against=COUNTERFACTUAL
@@ -61,7 +61,7 @@ def test_sufficient(trial: Trial) -> None:
     when=has_a_circuit,
 )
 def test_beats_random_sets(trial: Trial) -> None:
-    """Patching the components does more than patching random sets of the same kind and size."""
+    """Patching the circuit has a larger effect than patching as many random components."""
     lead = trial.control(patched(trial.study), "random_sets", "task_score", trial.opposite)
     assert lead.verdict == "supported"
 
@@ -70,16 +70,18 @@ def test_beats_random_sets(trial: Trial) -> None:
     "circuit", lambda s: [averaged(s)], on="task_score", over="task", when=has_a_circuit
 )
 def test_leaves_other_tasks_alone(trial: Trial) -> None:
-    """Mean-ablating the components changes no other task."""
+    """Mean-ablating the circuit leaves the score on an unrelated task unchanged."""
     [main] = trial.across(averaged(trial.study), "task_score", trial.opposite)
     assert trial.no_effect(averaged(trial.study), "task_score", main).verdict == "supported"
 
 
 @pytest.mark.claim("scan", on="task_score", when=lambda study: study.scan is not None)
 def test_scan(trial: Trial) -> None:
-    """The sites that a scan of the discovery rows ranks highest have their effect on other rows."""
+    """Patching the components that a scan ranks highest also works on rows that it never saw."""
     assert trial.study.scan is not None
     found = scan(trial.lab, trial.setting, trial.study.scan)
     trial.show(found.heat_map)
-    trial.remark(f"The scan ranks highest: {', '.join(found.top)}.", kind="result")
+    trial.remark(
+        f"The components that the scan ranks highest are {', '.join(found.top)}.", kind="result"
+    )
     assert trial.effect(found.patched, "task_score", trial.opposite).verdict == "supported"

@@ -14,7 +14,7 @@ def doses(study: Study) -> list[Condition]:
 
 @pytest.mark.claim("dose_response", conditions=doses, on=["quality"])
 def test_gains_peak_at_a_moderate_dose(trial: Trial) -> None:
-    """The lowest dose hurts, a moderate one helps, and higher ones add nothing more."""
+    """Scaling the feature down lowers quality, a moderate dose raises it, and more adds nothing."""
     curve, top = trial.study.dose_response, dosed(max(trial.study.dose_response.peak))
     low = [trial.measure(dosed(x), on="quality", expect="less") for x in sorted(curve.low)]
     peak = [trial.measure(dosed(x), on="quality", expect="greater") for x in curve.peak]

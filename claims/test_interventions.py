@@ -23,7 +23,8 @@ def test_intervention(trial: Trial) -> None:
     if found.share:
         before, after = found.share.right_preferred
         trial.remark(
-            f"The right answer leads on {after:.1f}% of the rows, and on {before:.1f}% unedited."
+            f"The model prefers the right answer on {after:.1f}% of the rows with the edit, and "
+            f"on {before:.1f}% without it."
         )
     assert trial.decide(found, kept).verdict == "supported"
 

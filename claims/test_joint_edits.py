@@ -9,7 +9,7 @@ from causalcheck.fixtures import Trial
 
 @pytest.mark.claim("joint_edits", [Together(amplified), Together(ablated)], on=["quality"])
 def test_the_others_together_are_a_switch(trial: Trial) -> None:
-    """Edited together, the other recurrent features have the switch's effects too."""
+    """Together, the other recurrent features raise quality if amplified and lower it if ablated."""
     gain = trial.effect(Together(amplified), on="quality", expect="greater")
     loss = trial.effect(Together(ablated), on="quality", expect="less")
     assert gain.verdict == loss.verdict == "supported"

@@ -19,5 +19,8 @@ def test_no_other_feature_comes_near(trial: Trial) -> None:
     leads = list(chain(*trial.sweep(OTHERS, on="quality", expect="greater", lead=True).values()))
     judgement = judge_at_least([*own, *leads], None, trial.level, of="comparisons")
     if not leads:
-        judgement = Judgement("inconclusive", "Discovery found no feature that does not recur.")
+        judgement = Judgement(
+            "inconclusive",
+            "Every feature that discovery found recurs, so there is none to compare with.",
+        )
     assert trial.conclude(judgement).verdict == "supported"

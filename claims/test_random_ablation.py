@@ -16,7 +16,7 @@ def test_ablating_beats_random_directions(trial: Trial) -> None:
 
 @pytest.mark.claim("random_ablation", [ablated, Each("matched_features", ablated)], on=["quality"])
 def test_ablating_beats_matched_features(trial: Trial) -> None:
-    """Ablating the feature lowers quality more than the same edit of matched features."""
+    """Ablating the feature lowers quality more than editing others that fire as often."""
     effect = trial.control(ablated, against="matched_features", on="quality", expect="less")
     assert effect.verdict == "supported"
 
@@ -34,6 +34,6 @@ def test_amplifying_beats_random_directions(trial: Trial) -> None:
     "random_ablation", [amplified, Each("matched_features", amplified)], on=["quality"]
 )
 def test_amplifying_beats_matched_features(trial: Trial) -> None:
-    """Amplifying the feature raises quality more than the same edit of matched features."""
+    """Amplifying the feature raises quality more than editing others that fire as often."""
     effect = trial.control(amplified, against="matched_features", on="quality", expect="greater")
     assert effect.verdict == "supported"

@@ -11,7 +11,7 @@ UP, DOWN = Each("recurrent_features", amplified), Each("recurrent_features", abl
 
 @pytest.mark.claim("recurrence", [UP, DOWN], on=["quality", "second_quality"], over="study")
 def test_one_feature_alone_is_a_switch(trial: Trial) -> None:
-    """Of the features that recur, the study's alone meets the switch criterion."""
+    """Of the features that recur in every setting, only the study's acts as a switch."""
     gains = trial.sweep(UP, on="quality", expect="greater")
     losses = trial.sweep(DOWN, on="quality", expect="less")
     trial.sweep(UP, on="second_quality", expect="greater")  # reported, as in the paper's appendix

@@ -11,7 +11,7 @@ EDITS = [amplified, ablated]
 
 @pytest.mark.claim("robustness", [*EDITS, amplified_elsewhere, ablated_elsewhere], on=["quality"])
 def test_effects_survive_the_other_edit_position(trial: Trial) -> None:
-    """Amplifying raises quality and ablating lowers it at the other edit position too."""
+    """Amplifying still raises quality, and ablating lowers it, when other tokens are edited."""
     gains = [trial.measure(c, "quality", "greater") for c in (amplified, amplified_elsewhere)]
     losses = [trial.measure(c, "quality", "less") for c in (ablated, ablated_elsewhere)]
     assert trial.conclude(judge_survival([gains, losses], trial.level)).verdict == "supported"
@@ -19,7 +19,7 @@ def test_effects_survive_the_other_edit_position(trial: Trial) -> None:
 
 @pytest.mark.claim("robustness", EDITS, on=["quality"], each_template=True)
 def test_effects_survive_each_template_alone(trial: Trial) -> None:
-    """Amplifying raises quality and ablating lowers it under each template alone."""
+    """Amplifying raises quality and ablating lowers it under each prompt template alone."""
     templates = [None, *trial.templates]
     gains = [trial.measure(amplified, "quality", "greater", template=t) for t in templates]
     losses = [trial.measure(ablated, "quality", "less", template=t) for t in templates]

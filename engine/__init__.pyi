@@ -74,6 +74,7 @@ from .stats.pooled import judge_survival as judge_survival
 from .stats.share import judge_portion as judge_portion
 from .stats.share import judge_share as judge_share
 from .stats.units import Unit as Unit
+from .stats.units import in_unit as in_unit
 from .stats.verdicts import judge as judge
 from .stats.verdicts import judge_equivalence as judge_equivalence
 from .stats.verdicts import rows_needed as rows_needed

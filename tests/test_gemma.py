@@ -159,7 +159,7 @@ def test_a_whole_study_runs_with_only_sources_and_sizes_changed(
         "joint_edits": 4,
         "robustness": 8,
     }
-    assert "Of the 22 published, 22 were found" in result.claim("some_features_recur")["reason"]
+    assert "It finds 22 of the paper's 22" in result.claim("some_features_recur")["reason"]
 
     # Every published value stands beside a measured one, but for the two missing summary sets.
     effects = [effect for claim in report["claims"] for effect in claim["effects"]]

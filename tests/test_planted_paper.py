@@ -38,7 +38,7 @@ def test_a_planted_switch_passes_every_claim_and_its_decoys_together_do_nothing(
     found[f"(1, {planted.FICKLE})"] = ["no", "yes"]  # consistent whenever it does fire
     assert {row[0]: row[1:3] for row in recurrent["rows"]} == found
     assert (
-        "Of 4 features, the criterion picks the study's (1, 7)."
+        "Of 4 features, the estimates meet that criterion for the study's (1, 7)."
         in result.claim("alone_is")["reason"]
     )
     assert "(1, 3) amplified" in [e["name"] for e in result.claim("comes_near")["effects"]]
@@ -117,14 +117,14 @@ def test_gains_that_come_only_at_high_doses_refute_the_peak(paper):
     keys = {"dose_response__peak": "1.1,1.2", "dose_response__high": "2"}
     [claim] = paper("-k", "dose and en2fr", **keys).report["claims"]
     assert claim["verdict"] == "refuted"
-    assert "There is a gain of over 12 chrF++ points (×2 against ×1.2)" in claim["reason"]
+    assert "gains more than 12 chrF++ points further for ×2 against ×1.2" in claim["reason"]
 
 
 def test_a_template_without_the_effect_is_noticed(paper):
     templates = '["To {target} from {source} {text}", "{text} ?"]'
     [claim] = paper("-k", "template and en2fr", prompts__templates__en=templates).report["claims"]
     assert claim["verdict"] == "inconclusive"
-    assert "same as without the variation in 2 of 4" in claim["reason"]
+    assert "In 2 of 4 variants, the verdict is the same" in claim["reason"]
 
 
 def test_too_few_matched_features_are_an_error_of_that_control_alone(paper):

@@ -184,7 +184,7 @@ def draws_at(mean):
         (FIFTY + 50 * (np.arange(100) == 0), [FIFTY] * 39, "inconclusive", "its own change"),
         (FIFTY + 3 + NOISE, draws_at(2.9), "refuted", "rules out a rise of 1"),
         (FIFTY + 0.1 + NOISE / 100, draws_at(-5), "refuted", "own effect is too small"),
-        (FIFTY, draws_at(0), "inconclusive", "may be a rise of 1"),  # 3 rows in 100 could gain
+        (FIFTY, draws_at(0), "inconclusive", "do not rule out a rise"),  # 3 rows in 100 could gain
     ],
 )
 def test_a_control_needs_the_rank_the_lead_and_the_effect_itself(after, draws, verdict, words):

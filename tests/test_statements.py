@@ -181,7 +181,7 @@ def test_wrong(trial):
         ("True", {}, [0, 1], "no room"),
         ("5", {}, [None, None], "Give the metric's bounds"),
         ("5", {"bounds": "1,5", "unit": "stars"}, [1, 5], "cannot raise it by 0.2 stars"),
-        ("5", {"bounds": "[0, inf]"}, [0, None], "is not significant"),
+        ("5", {"bounds": "[0, inf]"}, [0, None], "do not rule out"),
     ],
 )
 def test_a_functions_range(run, planted_study, returned, keys, bounds, words):

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -167,21 +168,21 @@ def effect_of(mean, se, alternative="greater", baseline=50, **options):
     ("effect", "verdict", "words"),
     [
         (effect_of(2, 0.5), "supported", "is significant"),
-        (effect_of(0.8, 0.2), "supported", "It is under 1"),
+        (effect_of(0.8, 0.2), "supported", "That is under 1"),
         (effect_of(0.5, 0.1), "refuted", "but too small to matter"),
         (effect_of(0.01, 0.0001), "refuted", "but too small to matter"),
-        (effect_of(0.3, 0.3), "refuted", "rules out a rise of 1"),
-        (effect_of(0.4, 0.4), "inconclusive", "nor does it rule out"),
-        (effect_of(2, 1, "less"), "refuted", "rules out a fall of 1"),
-        (effect_of(-0.4, 0.4, "less"), "inconclusive", "nor does it rule out"),
-        (effect_of(-0.4, 0.4, "two-sided"), "inconclusive", "nor does it rule out"),
-        (effect_of(1.8, 1), "supported", "holds zero, but the test is one-sided"),
+        (effect_of(0.3, 0.3), "refuted", "any rise is at most 0.8"),
+        (effect_of(0.4, 0.4), "inconclusive", "rises by 0.40, which is not significant"),
+        (effect_of(2, 1, "less"), "refuted", "it is a rise of at least 0.3"),
+        (effect_of(-0.4, 0.4, "less"), "inconclusive", "do not rule out"),
+        (effect_of(-0.4, 0.4, "two-sided"), "inconclusive", "do not rule out"),
+        (effect_of(1.8, 1), "supported", "includes zero, but the test is one-sided"),
         (effect_of(-9, 0.01, baseline=99.5, bounds=(0, 100)), "inconclusive", "no room"),
         (effect_of(-9, 0.01, "less", 99.5, bounds=(0, 100)), "supported", "is significant"),
         (effect_of(-9, 0.01, baseline=-0.5, bounds=(-np.inf, 0)), "inconclusive", "no room"),
         (effect_of(0, 0), "inconclusive", "Give the metric's bounds"),
-        (effect_of(0, 0, bounds=(0, 100)), "inconclusive", "detecting 1 needs about 300"),
-        (paired_bootstrap(NOISE[:19], NOISE[:19] + 9), "inconclusive", "the sample has 19"),
+        (effect_of(0, 0, bounds=(0, 100)), "inconclusive", "does not change, where the claim"),
+        (paired_bootstrap(NOISE[:19], NOISE[:19] + 9), "inconclusive", "the sample has only 19"),
         (
             paired_bootstrap(NOISE, NOISE + 9, np.arange(100).clip(70)),
             "inconclusive",
@@ -192,7 +193,20 @@ def effect_of(mean, se, alternative="greater", baseline=50, **options):
 def test_verdicts(effect, verdict, words):
     judgement = judge(effect, smallest_effect=1)
     assert (judgement.verdict, words in judgement.reason) == (verdict, True), judgement.reason
-    assert judgement.small == (words == "It is under 1")
+    assert judgement.small == (words == "That is under 1")
+
+
+@given(
+    st.sampled_from([0, 1e-9, -1e-9, -0.001, 0.004, -0.3, 1, -5]),
+    st.sampled_from([1e-4, 0.3, 2]),
+    st.sampled_from(["greater", "less", "two-sided"]),
+)
+def test_a_reason_gives_each_size_a_unit_and_no_zero_a_sign(change, error, alternative):
+    effect = replace(effect_of(change, error, alternative), unit="nats")
+    reason = judge(effect, 1, of="logit difference").reason
+    assert reason.startswith("The logit difference ")
+    assert not re.search(r"-0\.0+\b|\b1 nats|by [+-]|(by|of|most|least) [\d.]++(?! nat|,)", reason)
+    assert ("falls by" in reason) == (change < -1e-5)
 
 
 def test_a_stricter_level_is_stricter_about_refuting_too():
@@ -208,7 +222,8 @@ def test_an_inconclusive_verdict_says_what_sample_is_needed():
     effect = effect_of(0, 1)
     needed = 100 * ((scipy.stats.norm.isf(0.05) + scipy.stats.norm.isf(0.2)) * effect.se) ** 2
     assert rows_needed(effect, 1, 0.05) == np.ceil(needed) == 617
-    assert "100 rows can detect 2.48; detecting 1 needs about 617" in judge(effect, 1).reason
+    said = "100 rows can detect a change of 2.48, and detecting 1 would take about 617 rows."
+    assert said in judge(effect, 1).reason
 
 
 @given(st.integers(0, 6), st.floats(0.01, 3), st.floats(0.05, 2), st.integers(20, 30))
@@ -216,7 +231,7 @@ def test_what_the_rows_can_detect_never_contradicts_the_rows_needed(changed, siz
     before = np.linspace(1, 2, rows)
     effect = paired_bootstrap(before, before + size * (np.arange(rows) < changed), resamples=200)
     reason = judge(effect, wanted).reason
-    if said := re.search(r"can detect ([\d.]+); .* about ([\d,]+)", reason):
+    if said := re.search(r"can detect a change of ([\d.]+), .* about ([\d,]+)", reason):
         assert float(said[1]) >= round(wanted, 2) - 0.01
         assert int(said[2].replace(",", "")) > rows
 

@@ -51,9 +51,9 @@ def test_overrides_take_their_keys_types():
         ("dose_response.high=3", "must all be above 3"),
         ("tasks.ner.languages=en,zh", "needs templates.zh"),
         ("dictionaries={sae='x', sae_id='layer_3'}", "needs a plain {layer}"),
-        ("data.path=none", "give the corpus as path, or a repository as hub"),
+        ("data.path=none", "need a corpus. Set data.path, or data.hub"),
         ("statistics={test='percentile', percentile_resamples=19}", "Use at least 20"),
-        ("tasks.t={path='t.csv', bounds=[0, 1]}", "are for a function"),
+        ("tasks.t={path='t.csv', bounds=[0, 1]}", "apply only to your own function"),
         ("tasks.t={path='t.csv', metric='m.py:f', bounds=[1, 0]}", "are no range"),
         ("tasks.t={path='t.csv', metric='m.py:f', bounds=5}", "the lowest and the highest"),
         ("format=2", "'format' cannot be '2'"),
@@ -108,7 +108,7 @@ def test_published_effects_are_read_as_people_save_them(tmp_path, text):
     [
         ('"1,234"', "line 2 has a bad 'change'"),
         ("1,5", "line 2 has 9 cells"),
-        ("1\nT2,switch,1,7,en2fr_en,2,comet,3", "line 3 gives an effect a second value"),
+        ("1\nT2,switch,1,7,en2fr_en,2,comet,3", "line 3 repeats the feature, setting"),
     ],
 )
 def test_an_ambiguous_published_effect_is_refused(tmp_path, change, message):

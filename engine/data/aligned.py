@@ -75,7 +75,7 @@ def aligned_rows(
     if len(fewest) < len(most):
         raise CausalcheckError(
             f"{short} ends at line {len(fewest)}, and {long} at line {len(most)}. "
-            "Give every file one line a sentence."
+            "Give every file the same sentences, one on each line."
         )
     for number, cells in enumerate(zip(*(lines for _, lines in columns), strict=True), start=1):
         if any(cells[: len(files)]):

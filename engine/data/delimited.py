@@ -57,7 +57,8 @@ def checked_rows(
             if len(cells) < named or any(cells[named:]):
                 raise CausalcheckError(
                     f"{path}, line {line} has {len(cells)} cells, but the header has {named}. "
-                    f"Give each row a cell a column, and quote text that holds {delimiter!r}."
+                    f"Give each row one cell for each column, and quote text that holds "
+                    f"{delimiter!r}."
                 )
             if cells == header and named > 1:  # files joined end to end
                 warnings.warn(

@@ -13,7 +13,7 @@ from causalcheck.engine.files import kind_of
 
 
 def read_parallel(path: str | Path) -> Corpus:
-    """Reads a table with a column a language, WMT24++ files, or line-aligned text files."""
+    """Reads a table with a column for each language, WMT24++ files, or line-aligned text files."""
     path = Path(path).expanduser()
     inside = sorted(path.iterdir()) if path.is_dir() else []
     if wmt := [
@@ -31,7 +31,8 @@ def read_parallel(path: str | Path) -> Corpus:
         corpus = corpus_of(path, [], []) if path.is_dir() else read_languages(path)
     if not corpus:
         raise CausalcheckError(
-            f"{path} holds no rows. Name a table with a column a language, a folder of WMT24++ "
-            "files such as en-ja_JP.jsonl, or line-aligned files such as news.en and news.fr."
+            f"{path} holds no rows. Name a table with a column for each language, a folder of "
+            "WMT24++ files such as en-ja_JP.jsonl, or line-aligned files such as news.en and "
+            "news.fr."
         )
     return corpus

@@ -44,8 +44,8 @@ def read_wmt(name: str, paths: Sequence[Path]) -> Corpus:
         first, first_where = english.setdefault(id_, (segment, where))
         if segment.source != first.source:
             raise CausalcheckError(
-                f"{where} gives segment {id_} another source than {first_where}. "
-                "Use files from one release of WMT24++."
+                f"{where} gives segment {id_} a source text that differs from that in "
+                f"{first_where}. Use files from one release of WMT24++."
             )
         for tag, text in (("en", segment.source), (language, segment.target)):
             if not text.strip():

@@ -31,7 +31,8 @@ def read_workbook(
         raise CausalcheckError(f"{path} has no header that {no_header}")
     if len(tables) > 1:
         raise CausalcheckError(
-            f"{path} has such a table on several sheets: {', '.join(tables)}. Keep one of them."
+            f"{path} has a table with the needed columns on several sheets: {', '.join(tables)}. "
+            "Keep one of them."
         )
     [lines] = tables.values()
     width = max(len(cells) for _, cells in lines)

@@ -27,7 +27,13 @@ def non_translation(models: MetricModels, target: str, others: Iterable[str]) ->
     ends = f"always answers in {name}", f"never answers in {name}"
     metric = Metric(
         "non_translation",
-        Unit(PERCENTAGE_POINTS, (0, 100), *ends, score_in="% not translated"),
+        Unit(
+            PERCENTAGE_POINTS,
+            (0, 100),
+            *ends,
+            score_in="% not translated",
+            of="share of untranslated outputs",
+        ),
         inputs=lambda output, example: (one_line(output), example.target_language),
         is_stored=True,
     )

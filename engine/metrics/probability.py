@@ -44,7 +44,9 @@ def _is_picked(answers: Mapping[str, Likelihood]) -> float:
 
 PROBABILITY = Metric(
     "probability",
-    Unit(PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely"),
+    Unit(
+        PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely", of="answer's probability"
+    ),
     smallest_effect=2.0,
     signature="of the whole reference, in percent",
     reads="answers",
@@ -52,7 +54,7 @@ PROBABILITY = Metric(
 )
 LOG_PROBABILITY = Metric(
     "log_probability",
-    Unit("nats a token", (None, 0), at_highest=ALWAYS),
+    Unit("nats a token", (None, 0), at_highest=ALWAYS, of="log-probability"),
     smallest_effect=0.1,
     signature="of the reference, in nats a token",
     reads="answers",
@@ -60,7 +62,7 @@ LOG_PROBABILITY = Metric(
 )
 PROBABILITY_DIFFERENCE = Metric(
     "probability_difference",
-    Unit(PERCENTAGE_POINTS, (-100, 100)),
+    Unit(PERCENTAGE_POINTS, (-100, 100), of="probability difference"),
     smallest_effect=2.0,
     signature="P(right) - P(wrong), of whole answers, in percent",
     reads="answers",
@@ -69,7 +71,7 @@ PROBABILITY_DIFFERENCE = Metric(
 )
 LOGIT_DIFFERENCE = Metric(
     "logit_difference",
-    Unit("nats"),
+    Unit("nats", of="logit difference"),
     smallest_effect=0.2,
     signature="log P(right) - log P(wrong), of whole answers",
     reads="difference",
@@ -77,14 +79,16 @@ LOGIT_DIFFERENCE = Metric(
 )
 KL_DIVERGENCE = Metric(
     "kl_divergence",
-    Unit("nats", (0, None)),
+    Unit("nats", (0, None), of="KL divergence"),
     smallest_effect=0.05,
     signature="KL(unedited || edited), of the next token or a token of the reference on average",
     reads="divergence",
 )
 MULTIPLE_CHOICE = Metric(
     "multiple_choice",
-    Unit(PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely"),
+    Unit(
+        PERCENTAGE_POINTS, (0, 100), NEVER, ALWAYS, score_in="% likely", of="answer's probability"
+    ),
     smallest_effect=2.0,
     signature="the first answer's probability among the choices, in percent",
     reads="answers",

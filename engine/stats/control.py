@@ -9,8 +9,13 @@ from causalcheck.engine.stats.effect import Effect, tail_of, z_of
 from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit, p_value
-from causalcheck.engine.stats.verdicts import CHANGES, judge_equivalence, limit_of, obstacle
+from causalcheck.engine.stats.units import amount, capitalized, figure, p_value
+from causalcheck.engine.stats.verdicts import (
+    effect_of_interest,
+    judge_equivalence,
+    limit_of,
+    obstacle,
+)
 
 
 def rank_among(size: float, draws: Sequence[float], picked_from: int = 1) -> tuple[int, float]:
@@ -35,14 +40,15 @@ def against_draws(
     sizes = [max(side * change for side in own.sides) for change in changes.values()]
     as_extreme, p_rank = rank_among(own.sign * own.estimate, sizes, picked_from)
     lead = _with_both_samples(lead, own, stdev(changes.values()) / len(changes) ** 0.5)
-    tests = {"its rank": p_rank, "its lead": lead.p, "its own change": own.p}
+    tests = {"its rank among them": p_rank, "that difference": lead.p, "its own change": own.p}
     lead = replace(lead, p=max(tests.values()), unit=own.unit)
     judgement = _judged(own, lead, tests, level)
-    low, high = (figure(end(changes.values()), own.smallest_effect) for end in (min, max))
-    picked = f" The feature was picked as the best of {picked_from}, which its rank allows for."
+    size, kind = own.smallest_effect, own.treatment.against or "draws"
+    low, high = (figure(end(changes.values()), size) for end in (min, max))
+    picked = f" The feature was picked as the best of {picked_from}, and the test allows for that."
     tally = (
-        f"The edit's change is {in_unit(figure(own.estimate, own.smallest_effect), own)}. The "
-        f"draws run from {low} to {high}, and {as_extreme} of {len(changes)} go as far."
+        f"The edit changes the score by {amount(own.estimate, size, own, '+')}. The {len(changes)} "
+        f"{kind} change it by {low} to {high}, and {_go_as_far(as_extreme)}."
     )
     return replace(
         own,
@@ -69,8 +75,8 @@ def judge_no_lead(finding: Finding, level: float = 0.05) -> Judgement:
     if is_saturated and finding.is_testable and found.verdict != "refuted":
         return Judgement(
             "inconclusive",
-            f"The draws alone take the score to {figure(finding.baseline, margin, sign='')}, at "
-            "the end of its range, so there is no room for the edit to do more than they do.",
+            f"The control edits alone take the score to {amount(finding.baseline, margin, finding)}"
+            ", at the end of its range, so there is no room for the edit to do more than they do.",
         )
     return found
 
@@ -83,8 +89,11 @@ def judge_one_prompt(
     lead, error = size - fmean(draws), stdev(draws) / len(draws) ** 0.5
     p_short = tail_of(smallest_effect - lead, error, 0) if size >= smallest_effect else 0.0
     found = decide(p, p_short, level)
-    ruled_out = f"A lead of {smallest_effect:g}, the smallest effect of interest, is ruled out."
-    rank = f"{as_extreme} of {len(draws)} draws go as far ({p_value(p)})."
+    ruled_out = (
+        f"The edit does not beat the mean of {len(draws)} control edits by {smallest_effect:g}, "
+        "the smallest effect of interest."
+    )
+    rank = f"There are {len(draws)} control edits, and {_go_as_far(as_extreme)} ({p_value(p)})."
     return found.because(ruled_out if found.verdict == "refuted" else rank)
 
 
@@ -120,18 +129,22 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
     is_flattered = own.sign * lead.estimate > own.sign * own.estimate
     p_short, p_own_short = lead.p_short_of(size), 2 * own.p_fails if is_flattered else 1.0
     found = decide(max(lead.p, own.p_holds), min(p_short, p_own_short), level)
-    leads = f"Its difference from their mean, {in_unit(figure(lead.estimate, size), lead)},"
-    wanted = f"{CHANGES[own.alternative]} of {size:g}"
+    differs = f"The edit differs from their mean by {amount(lead.estimate, size, lead, '+')}"
+    wanted = effect_of_interest(own, size)
     if p_short < level:
-        reason = (
-            f"{leads} rules out {wanted}, the smallest effect of interest "
-            f"(it {limit_of(lead, size, level)})."
-        )
+        limit = capitalized(limit_of(lead, size, level))
+        reason = f"{differs}. {limit} against that mean, which rules out {wanted}."
     elif own.verdict == "refuted":
-        reason = f"The edit's own effect is too small to matter (it {limit_of(own, size, level)})."
+        reason = f"The edit's own effect is too small to matter: {limit_of(own, size, level)}."
     elif found.verdict == "supported":
-        reason = f"{leads} is significant, as are its rank and its own change ({p_value(lead.p)})."
+        reason = f"{differs}, and it beats them by more than chance ({p_value(lead.p)})."
     else:
         weak = " and ".join(f"{name} ({p_value(p)})" for name, p in tests.items() if p >= level)
-        reason = f"{leads} may be {wanted}, but chance could explain {weak}."
+        reason = f"{differs}. Chance could explain {weak}, yet the rows do not rule out {wanted}."
     return found.because(reason, own.at_limit and f"{own.at_limit}.")
+
+
+def _go_as_far(count: int) -> str:
+    return (
+        f"{count or 'none'} of them {'go' if count > 1 else 'goes'} as far in the claimed direction"
+    )

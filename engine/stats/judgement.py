@@ -118,6 +118,6 @@ def _among(part: Judgement, count: int) -> Judgement:
         return replace(part, odds=odds)
     return Judgement("inconclusive", "", odds=odds).because(
         part.reason,
-        f"That does not survive the correction for the claim's {count} tests "
-        f"({p_value(odds.p_fails)}).",
+        f"That refutation does not survive the correction for the claim's {count} tests "
+        f"({p_value(odds.p_fails)}), so the claim stays open.",
     )

@@ -64,7 +64,8 @@ class PairedTest:
         if baseline.arm == UNEDITED:
             effect = replace(effect, at_limit=self.unit.at_limit(effect, self.smallest_effect))
         changes = treated.score(treated.statistics) - baseline.score(baseline.statistics)
-        judgement = judge(effect, self.smallest_effect, level, bool(treated.fired.any()))
+        fired = bool(treated.fired.any())
+        judgement = judge(effect, self.smallest_effect, level, fired, self.unit.of)
         return Finding(
             **vars(effect),
             name=name,

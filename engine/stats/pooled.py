@@ -7,7 +7,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit, p_value
+from causalcheck.engine.stats.units import counted, figure, in_unit, movement, p_value
 from causalcheck.engine.stats.verdicts import judge_equivalence, limit_of
 
 
@@ -19,32 +19,36 @@ def judge_at_least(
     count = len(findings)
     needed = min(at_least or count, count)
     if count == 1:
-        return findings[0].judgement.because(f"{findings[0].name}: {findings[0].reason}")
+        return findings[0].named_judgement
     if not any(finding.odds for finding in findings):
         return findings[0].judgement
     holding = [finding for finding in findings if finding.verdict == "supported"]
-    tally = f"Before correction, the effect holds in {len(holding)} of {count} {of}"
+    tally = [f"The effect holds in {len(holding)} of {count} {of}, each taken alone."]
     if small := sum(finding.small for finding in holding):
-        tally += f", and is estimated under the smallest effect of interest in {small} of them"
+        tally += [f"In {small} of those it is under the smallest effect of interest."]
     published = [f.published.significant for f in findings if f.published]
     if len(published) == count and None not in published:
-        tally += f" (published as significant: {published.count(True)})"
+        tally += [f"The paper finds it significant in {published.count(True)}."]
+    every = f"both {of}" if count == 2 else f"all {count} {of}"
     found = _at_least(
         [finding.p_holds for finding in findings],
         [finding.p_fails for finding in findings],
         needed,
         level,
-        claim=f"it holds in {'all' if needed == count else f'at least {needed}'}",
+        claim=f"it holds in {every if needed == count else f'at least {needed} of them'}",
     )
     notes: list[str | None] = []
     if found.verdict == "refuted":
         worst = min(findings, key=lambda finding: finding.p_fails)
-        limit = limit_of(worst, worst.smallest_effect, level)
-        notes += [f"It fails most clearly for {_label(worst, findings)}, whose change {limit}."]
+        size = worst.smallest_effect
+        notes += [
+            f"It fails most clearly for {_label(worst, findings)}, where the score "
+            f"{movement(worst, size)} ({limit_of(worst, size, level)})."
+        ]
         notes += [worst.at_limit and f"{worst.at_limit}."]
     if untested := [finding for finding in findings if not finding.odds]:
         notes += [f"It cannot be tested for {_label(untested[0], findings)}.", untested[0].reason]
-    return found.because(f"{tally}.", found.reason, *notes)
+    return found.because(*tally, found.reason, *notes)
 
 
 @rule
@@ -56,7 +60,7 @@ def judge_survival(series: Sequence[Sequence[Finding]], level: float) -> Judgeme
     pairs = [(own, variant) for own, *variants in series for variant in variants]
     judgement = judge_at_least([variant for _, variant in pairs], None, level, of="variants")
     same = sum(own.verdict == variant.verdict for own, variant in pairs)
-    kept = f"The verdict is the same as without the variation in {same} of {len(pairs)}."
+    kept = f"In {same} of {len(pairs)} variants, the verdict is the same as without the variation."
     return judgement.because(judgement.reason, kept)
 
 
@@ -69,13 +73,13 @@ def judge_plateau(findings: Sequence[Finding], level: float) -> Judgement:
     margin = in_unit(weakest.smallest_effect, weakest)
     if found.verdict == "refuted":
         gaining = findings[gains.index(min(gains))]
-        return found.because(f"There is a gain of over {margin} ({gaining.name}).")
+        return found.because(f"The score gains more than {margin} further for {gaining.name}.")
     if not weakest.odds:
         return weakest.judgement
     state = "ruled out" if found.verdict == "supported" else "not ruled out"
     limit = limit_of(weakest, weakest.smallest_effect, level)
     return found.because(
-        f"A further gain of {margin} is {state}. For {weakest.name}, the change {limit}."
+        f"A further gain of {margin} is {state}. The closest case is {weakest.name}: {limit}."
     )
 
 
@@ -88,17 +92,19 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     pairs = list(zip(first, second, strict=True))
     alike = [a.estimate * b.estimate > 0 for a, b in pairs]
     both = [max(a.p_holds, b.p_holds) for a, b in pairs]
-    tally = f"The signs agree in {sum(alike)} of {len(pairs)} settings"
+    tally = (
+        f"The two metrics move the same way in {sum(alike)} of {counted(len(pairs), 'settings')}"
+    )
     published = [(a.published, b.published) for a, b in pairs if a.published and b.published]
     if len(published) == len(pairs):
-        tally += f" (published: {sum(a.change * b.change >= 0 for a, b in published)})"
+        tally += f" (in the paper, {sum(a.change * b.change >= 0 for a, b in published)})"
     clear = sum(p < level for p in both)
     found = _at_least(
         [p if agrees else 1.0 for p, agrees in zip(both, alike, strict=True)],
         [1.0 if agrees else p for p, agrees in zip(both, alike, strict=True)],
         len(pairs) // 2 + 1,
         level,
-        claim="both metrics move the same way in most",
+        claim="they move the same way in most settings",
     )
     rows = [
         [str(a.setting), _change(a), _change(b), "agree" if agrees else "differ"]
@@ -107,8 +113,8 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     table = Table(
         "Changes by metric", ["setting", first[0].metric, second[0].metric, "signs"], rows
     )
-    counted = f"Both changes are significant and may matter in {clear}."
-    return found.because(f"{tally}.", counted, found.reason, tables=[table])
+    significant = f"Both changes are significant in {counted(clear, 'settings')}."
+    return found.because(f"{tally}.", significant, found.reason, tables=[table])
 
 
 @rule
@@ -118,12 +124,13 @@ def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -
     # interval allows for that as it does for any change that the sample has missed.
     found = judge_equivalence(other_task, other_task.smallest_effect, level=level)
     if not other_task.fired_rows and main.verdict != "supported":
-        reason = "Silence on another task says something only of an edit that works on its own."
+        reason = "That shows nothing unless the edit works on the task that it is meant for."
         found = Judgement("inconclusive", reason)
     return found.because(
-        f"The edit fired on {other_task.fired_rows} of {other_task.n} prompts.",
+        f"On this task, the edit fired (changed an activation) on {other_task.fired_rows} of "
+        f"{counted(other_task.n, 'prompts')}.",
         found.reason,
-        f"The edit's effect on {main.setting} is {main.verdict}.",
+        f"The edit's intended effect, on {main.setting}, is {main.verdict}.",
     )
 
 
@@ -133,12 +140,11 @@ def _at_least(
     too_many = len(holds) - needed + 1
     p, against = partial_conjunction(holds, needed), partial_conjunction(fails, too_many)
     found = decide(p, against, level)
+    corrected = f"After correction for {counted(len(holds), 'tests')}, the rows"
     reasons = {
-        "supported": f"After correction, {claim} ({p_value(p)}).",
-        "refuted": f"After correction, that is ruled out in at least {too_many} "
-        f"({p_value(against)}), so it is not true that {claim}.",
-        "inconclusive": f"After correction, it is neither shown ({p_value(p)}) nor ruled out that "
-        f"{claim}.",
+        "supported": f"{corrected} show that {claim} ({p_value(p)}).",
+        "refuted": f"{corrected} rule out that {claim} ({p_value(against)}).",
+        "inconclusive": f"{corrected} neither show ({p_value(p)}) nor rule out that {claim}.",
     }
     return replace(found, reason=reasons[found.verdict])
 

@@ -11,14 +11,14 @@ from causalcheck.engine.stats.finding import Finding, ShareLeft
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.series import Series
-from causalcheck.engine.stats.units import figure, in_unit
+from causalcheck.engine.stats.units import amount, movement
 
 CLEAR_OF_ZERO = 4
 """In standard errors. A share of a baseline that is nearer to zero could be anything."""
 STATES = {
-    "supported": "shown",
-    "refuted": "ruled out",
-    "inconclusive": "neither shown nor ruled out",
+    "supported": "show",
+    "refuted": "rule out",
+    "inconclusive": "neither show nor rule out",
 }
 
 
@@ -58,8 +58,8 @@ def judge_share(finding: Finding, low: float, high: float | None, level: float) 
     if (share := finding.share) is None:
         return Judgement(
             "inconclusive",
-            "There is no share of the baseline: that needs a difference of two answers whose "
-            "unedited value is clearly not zero.",
+            "The change cannot be given as a share of the unedited score. That needs a logit or "
+            "probability difference that is clearly not zero without the edit.",
         )
     effect = replace(finding, estimate=share.percent, ci90=share.ci90, unseen=share.unseen)
     ends = [(low, UP), *([(high, DOWN)] if high is not None else [])]
@@ -67,8 +67,9 @@ def judge_share(finding: Finding, low: float, high: float | None, level: float) 
     found = decide(inside, min(effect.p_beyond(end, -side) for end, side in ends), level)
     wanted = f"at least {low:z.0f}%" if high is None else f"{low:z.0f}% to {high:z.0f}%"
     return found.because(
-        f"{share.percent:z.0f}% of the baseline is left (95% interval {share.ci[0]:z.0f}% to "
-        f"{share.ci[1]:z.0f}%). A share of {wanted} is {STATES[found.verdict]}."
+        f"The edited score is {share.percent:z.0f}% of the unedited one (95% interval "
+        f"{share.ci[0]:z.0f}% to {share.ci[1]:z.0f}%). The rows {STATES[found.verdict]} that it is "
+        f"{wanted}."
     )
 
 
@@ -79,7 +80,7 @@ def judge_portion(part: Finding, whole: Finding, portion: float, level: float) -
     The two share their rows, so their errors are taken to add up in full.
     """
     if whole.verdict != "supported":
-        reason = "The counterfactual does not move the metric as it should, so there is no gap."
+        reason = "The counterfactual is not shown to change the score, so there is no gap to close."
         return Judgement("inconclusive", f"{reason} {whole.reason}")
     if not part.odds or part.verdict == "refuted":
         return part.judgement
@@ -94,11 +95,9 @@ def judge_portion(part: Finding, whole: Finding, portion: float, level: float) -
     )
     found = decide(max(part.p, excess.p_beyond(0, part.sign)), excess.p_short_of(0), level)
     covered = part.sign * part.estimate / abs(whole.estimate)
-    change, gap = (
-        figure(x, part.smallest_effect, "") for x in (part.estimate, abs(whole.estimate))
-    )
+    size = part.smallest_effect
     return found.because(
-        f"The change of {in_unit(change, part)} is {covered:z.0%} of the gap of "
-        f"{in_unit(gap, part)} between the two prompts. That it is at least {portion:.0%} is "
-        f"{STATES[found.verdict]}."
+        f"The score {movement(part, size)}, which closes {covered:z.0%} of the gap of "
+        f"{amount(abs(whole.estimate), size, part)} between the prompt and its counterfactual. "
+        f"The rows {STATES[found.verdict]} that the edit closes at least {portion:.0%} of it."
     )

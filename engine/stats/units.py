@@ -1,6 +1,7 @@
 """What a metric's numbers mean, and how to print them."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from causalcheck.engine.stats.effect import DOWN, UNBOUNDED, UP, Bounds, Effect
@@ -20,6 +21,12 @@ class Unit:
     """What a model with that score does, starting with "never" or "always"."""
     score_in: str | None = None
     """What follows a score, if not the name."""
+    of: str = "score"
+    """What is measured, as it follows "the" in a sentence."""
+
+    @property
+    def label_of_a_change(self) -> str:
+        return f"change in the {self.of} ({self.name})"
 
     def at_limit(self, effect: Effect, margin: float) -> str | None:
         """What it says of the unedited model if its score is within `margin` of a bound."""
@@ -44,6 +51,28 @@ def figure(value: float, smallest_effect: float, sign: str = "+") -> str:
     return f"{value:{sign}z.{places}f}"
 
 
+def amount(value: float, smallest_effect: float, effect: Effect, sign: str = "") -> str:
+    """A measured value with its unit, as in "1.79 nats"."""
+    return in_unit(figure(value, smallest_effect, sign), effect)
+
+
+def movement(effect: Effect, smallest_effect: float) -> str:
+    """What the score does, as in "rises by 1.79 nats"."""
+    if abs(effect.estimate) < SMALLEST_SHOWN:
+        return "does not change"
+    size = amount(abs(effect.estimate), smallest_effect, effect)
+    return f"{'rises' if effect.estimate > 0 else 'falls'} by {size}"
+
+
+def counted(count: int, noun: str) -> str:
+    """`noun` is a plural that ends in s."""
+    return f"{count:,} {noun.removesuffix('s') if count == 1 else noun}"
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def p_value(p: float) -> str:
     """Further out, the approximations say nothing of the digits."""
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
@@ -56,4 +85,5 @@ def p_cell(p: float) -> str:
 
 def in_unit(number: str | float, effect: Effect) -> str:
     text = number if isinstance(number, str) else f"{number:g}"
-    return f"{text} {effect.unit.removesuffix('s') if text == '1' else effect.unit}".rstrip()
+    unit = re.sub(r"s( a token)?$", r"\1", effect.unit) if text == "1" else effect.unit
+    return f"{text} {unit}".rstrip()

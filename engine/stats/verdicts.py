@@ -13,7 +13,15 @@ from causalcheck.engine.stats.effect import (
 )
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import figure, in_unit, p_value
+from causalcheck.engine.stats.units import (
+    SMALLEST_SHOWN,
+    amount,
+    capitalized,
+    figure,
+    in_unit,
+    movement,
+    p_value,
+)
 
 CHANGES = {"greater": "a rise", "less": "a fall", "two-sided": "a change"}
 MOVES = {"greater": "raise", "less": "lower", "two-sided": "move"}
@@ -21,31 +29,43 @@ MOVES = {"greater": "raise", "less": "lower", "two-sided": "move"}
 
 @rule
 def judge(
-    effect: Effect, smallest_effect: float, level: float = 0.05, fired: bool = True
+    effect: Effect,
+    smallest_effect: float,
+    level: float = 0.05,
+    fired: bool = True,
+    of: str = "score",
 ) -> Judgement:
-    """Judges the claim that there is an effect in the direction of `effect.alternative`."""
+    """Judges the claim that there is an effect in the direction of `effect.alternative`.
+
+    `of` is what the reason calls the score.
+    """
     if why := obstacle(effect, fired, smallest_effect):
         return Judgement("inconclusive", why)
     found = decide(effect.p, effect.p_short_of(smallest_effect), level)
-    change = f"The change of {in_unit(figure(effect.estimate, smallest_effect), effect)}"
-    wanted = f"{CHANGES[effect.alternative]} of {in_unit(smallest_effect, effect)}"
-    p = f"({p_value(effect.p)})"
+    moves, p = f"The {of} {movement(effect, smallest_effect)}", f"({p_value(effect.p)})"
+    wanted = effect_of_interest(effect, smallest_effect)
+    is_contrary = effect.sign * effect.estimate < SMALLEST_SHOWN
+    if is_contrary:
+        moves += f", where the claim expects {CHANGES[effect.alternative]}"
     if found.verdict == "refuted":
-        real = f"is real {p}, but too small to matter: it " if effect.p < level else ""
-        reasons = [
-            f"{change} {real}rules out {wanted}, the smallest effect of interest "
-            f"(it {limit_of(effect, smallest_effect, level)})."
-        ]
+        real = f", which is significant {p} but too small to matter" * (effect.p < level)
+        limit = capitalized(limit_of(effect, smallest_effect, level))
+        reasons = [f"{moves}{real}. {limit}. That rules out {wanted}."]
     elif found.verdict == "supported":
         found = replace(found, small=bool(abs(effect.estimate) < smallest_effect))
         small = (
-            f". It is under {smallest_effect:g}, the smallest effect of interest, but may reach it"
+            f" That is under {in_unit(smallest_effect, effect)}, the smallest effect of interest, "
+            "though the true change may reach it."
         )
-        reasons = [f"{change} is significant {p}{small * found.small}.", *_discord(effect, level)]
+        reasons = [
+            f"{moves}, which is significant {p}.{small * found.small}",
+            *_discord(effect, level),
+        ]
     else:
         reasons = [
-            f"{change} is not significant {p}, nor does it rule out {wanted}.",
+            f"{moves}{'' if is_contrary else ', which is not significant'} {p}.",
             *_discord(effect, level),
+            f"Yet the rows do not rule out {wanted}.",
             _more_rows(effect, smallest_effect, level),
         ]
     return found.because(*reasons, effect.at_limit and f"{effect.at_limit}.")
@@ -66,14 +86,17 @@ def judge_equivalence(
     if found.verdict != "refuted" and to_lose <= margin:
         return Judgement(
             "inconclusive",
-            f"{_at_limit(effect, margin)}, so there is no room for a loss of "
-            f"{in_unit(margin, effect)} to show.",
+            f"{_at_limit(effect, margin)}, so it has no room to lose "
+            f"{in_unit(margin, effect)}, and a harmful edit would not show.",
         )
     low, high = (figure(effect.bound(side, level), margin) for side in (DOWN, UP))
-    lies = {"supported": "lies inside", "refuted": "lies outside"}.get(found.verdict, "crosses")
+    lies = {"supported": "lies inside", "refuted": "lies outside"}.get(
+        found.verdict, "lies partly inside and partly outside"
+    )
     return found.because(
-        f"The {100 - 200 * level:g}% interval, {low} to {in_unit(high, effect)}, {lies} the "
-        f"margin of ±{margin:g}.",
+        f"The change is {amount(effect.estimate, margin, effect, '+')}. Its "
+        f"{100 - 200 * level:g}% interval, {low} to {high}, {lies} the margin of "
+        f"±{in_unit(margin, effect)} that counts as no change.",
         effect.at_limit and f"{effect.at_limit}.",
     )
 
@@ -81,16 +104,16 @@ def judge_equivalence(
 def obstacle(effect: Effect, fired: bool, needed_room: float = -math.inf) -> str | None:
     """Why these rows can decide nothing, if they cannot."""
     if not fired:
-        return "The edit never fired, so it has tested nothing."
+        return "The edit never fired: it changed no activation on any row, so nothing was tested."
     if effect.clusters < FEWEST_CLUSTERS:
         return (
-            f"A verdict needs {FEWEST_CLUSTERS} independent rows or documents, and the sample has "
-            f"{effect.clusters}."
+            f"A verdict needs at least {FEWEST_CLUSTERS} independent rows or documents, and the "
+            f"sample has only {effect.clusters}."
         )
     if not effect.has_enough_rows:
         return (
-            f"A few large documents hold most of the rows, so the {effect.clusters} count for "
-            f"{math.floor(effect.independent_cases)} of equal size, and a verdict needs "
+            f"A few large documents hold most of the rows, so the {effect.clusters} documents "
+            f"count for {math.floor(effect.independent_cases)} of equal size, and a verdict needs "
             f"{FEWEST_EFFECTIVE_CLUSTERS}. Use more documents, or fewer rows of the largest."
         )
     if max(map(effect.room, effect.sides)) < needed_room:
@@ -100,20 +123,28 @@ def obstacle(effect: Effect, fired: bool, needed_room: float = -math.inf) -> str
         )
     if not effect.has_interval:
         return (
-            f"Every score is {effect.baseline:g} in both arms, so nothing shows how far a row "
-            "could move. Give the metric's bounds."
+            f"Every row scores {effect.baseline:g}, with the edit and without it, so nothing shows "
+            "how far a row could move. Give the metric's bounds: its lowest and highest score."
         )
     return None
 
 
+def effect_of_interest(effect: Effect, size: float) -> str:
+    change = f"{CHANGES[effect.alternative]} of {in_unit(size, effect)}"
+    return f"{change}, the smallest effect of interest"
+
+
 def limit_of(effect: Effect, smallest_effect: float, level: float) -> str:
-    """The one-sided bounds that stand against the claim, as in "is at most +0.3, with ..."."""
-    ends = (
-        f"at {'most' if side == UP else 'least'} "
-        f"{figure(effect.bound(side, level), smallest_effect)}"
-        for side in effect.sides
-    )
-    return f"is {' and '.join(ends)}, with {100 - 100 * level:g}% confidence"
+    """The bounds that stand against the claim: "with 95% confidence, any rise is at most ..."."""
+    if effect.alternative == "two-sided":
+        low, high = (figure(effect.bound(side, level), smallest_effect) for side in effect.sides)
+        between = f"between {low} and {in_unit(high, effect)}"
+        return f"with {100 - 200 * level:g}% confidence, the change lies {between}"
+    reach = effect.sign * effect.bound(effect.sign, level)
+    size = amount(abs(reach), smallest_effect, effect)
+    claimed, contrary = ("rise", "fall")[:: effect.sign]
+    bound = f"any {claimed} is at most" if reach >= 0 else f"it is a {contrary} of at least"
+    return f"with {100 - 100 * level:g}% confidence, {bound} {size}"
 
 
 def rows_needed(effect: Effect, smallest_effect: float, level: float) -> int:
@@ -125,8 +156,8 @@ def rows_needed(effect: Effect, smallest_effect: float, level: float) -> int:
 
 
 def _at_limit(effect: Effect, margin: float) -> str:
-    baseline = in_unit(figure(effect.baseline, margin, sign=""), effect)
-    return effect.at_limit or f"The baseline, {baseline}, is at or near the end of its range"
+    baseline = amount(effect.baseline, margin, effect)
+    return effect.at_limit or f"The baseline score, {baseline}, is at or near the end of its range"
 
 
 def _discord(effect: Effect, level: float) -> list[str]:
@@ -134,17 +165,17 @@ def _discord(effect: Effect, level: float) -> list[str]:
     excludes_zero = effect.excludes_zero and effect.sign * effect.estimate > 0
     if excludes_zero == (effect.p < level):
         return []
-    test = f"{'one-sided, ' * (len(effect.sides) == 1)}at a level of {level:g}"
-    zero = "leaves out" if excludes_zero else "holds"
-    return [f"The 95% interval {zero} zero, but the test is {test}."]
+    test = f"{'is one-sided and ' * (len(effect.sides) == 1)}has a level of {level:g}"
+    zero = "excludes" if excludes_zero else "includes"
+    return [f"The two-sided 95% interval {zero} zero, but the test {test}."]
 
 
 def _more_rows(effect: Effect, smallest_effect: float, level: float) -> str:
     needed = rows_needed(effect, smallest_effect, level)
     if needed <= effect.n:
-        return f"These {effect.n:,} rows leave both open, and more would narrow the interval."
-    detectable = figure(effect.smallest_detectable(level), smallest_effect, sign="")
+        return f"More than these {effect.n:,} rows would narrow the interval."
+    detectable = amount(effect.smallest_detectable(level), smallest_effect, effect)
     return (
-        f"These {effect.n:,} rows can detect {in_unit(detectable, effect)}; detecting "
-        f"{smallest_effect:g} needs about {needed:,}."
+        f"These {effect.n:,} rows can detect a change of {detectable}, and detecting "
+        f"{in_unit(smallest_effect, effect)} would take about {needed:,} rows."
     )

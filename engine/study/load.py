@@ -99,7 +99,8 @@ def _override(assignment: str) -> Toml:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             raise CausalcheckError(
-                f"Cannot read the value in '{assignment}'. Write a list as a,b or in TOML."
+                f"Cannot read the value in '{assignment}'. Write a list as a,b, or the value as "
+                "TOML with its quotation marks and brackets closed."
             ) from None
     table: Toml = reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value)
     return table

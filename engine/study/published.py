@@ -44,7 +44,10 @@ class PublishedEffects:
         ):
             key = (effect.layer, effect.feature), effect.setting, effect.scale, effect.metric
             if self._effects.setdefault(key, effect) != effect:
-                raise CausalcheckError(f"{where} gives an effect a second value. Remove one.")
+                raise CausalcheckError(
+                    f"{where} repeats the feature, setting, scale and metric of an earlier row. "
+                    "Remove one."
+                )
 
     def find(
         self, feature: FeatureId, setting: str, scale: float, metric: str

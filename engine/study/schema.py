@@ -153,7 +153,7 @@ class CoreStudy(Section):
             Setting.parse(name)  # a scope may be inherited for a translation setting that is gone
         if self.settings and not (self.data.path or (self.data.hub and self.data.files)):
             raise ValueError(
-                "in [data], give the corpus as path, or a repository as hub with its files"
+                "the settings need a corpus. Set data.path, or data.hub and data.files"
             )
         if not self.runs_a_model and (
             live := [t.key for t in self.task_of.values() if not t.is_recorded]

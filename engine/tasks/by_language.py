@@ -34,7 +34,7 @@ class LanguagesSection(TaskSection):
     @model_validator(mode="after")
     def _languages_are_covered(self) -> Self:
         if self.path is None and self.hub is None:
-            raise ValueError("give the data's folder as path, or its repository as hub")
+            raise ValueError("set `path` to the data's folder, or `hub` to its repository")
         for language in self.languages:
             if language not in self.templates:
                 raise ValueError(f"the language '{language}' needs templates.{language}")

@@ -74,10 +74,14 @@ class ScoredSection(TaskSection):
     @model_validator(mode="after")
     def _has_one_metric(self) -> Self:
         if sum(map(bool, (self.metric, self.classifier, self.judge))) > 1:
-            raise ValueError("give one of metric, classifier and judge")
+            raise ValueError("give only one of `metric`, `classifier` and `judge`")
         metric = self.scoring
         if (self.batch or self.depends_on) and not self.function_file:
-            raise ValueError("batch and depends_on are for a function")
+            raise ValueError(
+                "`batch` and `depends_on` apply only if the metric is your own function"
+            )
         if (self.unit or self.bounds) and not (self.function_file or metric.name == "score"):
-            raise ValueError(f"unit and bounds are for a function. {metric.name} has its own")
+            raise ValueError(
+                f"`unit` and `bounds` apply only to your own function. {metric.name} has its own"
+            )
         return self

@@ -131,7 +131,8 @@ class TableTask(Task):
         seen = {gist(example.prompt) for example in discovery}
         if not (evaluation := [example for example in rest if gist(example.prompt) not in seen]):
             raise CausalcheckError(
-                f"Every prompt of {table.name} is a discovery prompt. Lower {key}."
+                f"Every prompt of {table.name} is kept for discovery, and none is left to test. "
+                f"Lower {key}."
             )
         return discovery, evaluation[: keys.rows or data.limit]
 

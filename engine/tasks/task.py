@@ -72,7 +72,7 @@ class Prompts(Section):
 
 def _scores_outputs(name: str) -> str:
     if metric_named(name).reads != "output":
-        raise ValueError(f"{name} scores no output, so it is no measure of quality")
+        raise ValueError(f"{name} does not score generated text, so it cannot measure quality")
     return name
 
 

@@ -26,12 +26,12 @@ class CircuitPaper(Paper[CircuitStudy]):
         "intervention": _over(lambda _: True, "{keys.says}"),
         "controlled_intervention": _over(
             lambda keys: keys.control,
-            "{label}: the change is larger than with random sets of the same kind and size.",
+            "{label}: the score changes more than when as many random components are edited.",
         ),
         "published_intervention": _over(
             lambda keys: keys.published is not None,
-            "{label}: the share of the baseline is within {tolerance:g} points of the published "
-            "{keys.published:g}%.",
+            "{label}: the share of the unedited score that is left is within {tolerance:g} "
+            "percentage points of the published {keys.published:g}%.",
         ),
     }
     claims_with_controls = "circuit", "intervention_controls"

@@ -60,7 +60,7 @@ def scan(lab: Experiment, setting: str, rule: ScanRule) -> Scan:
     heat_map = HeatMap(
         f"{setting}: {rule.of} patched one at a time{f' at {rule.at}' * heads}, on "
         f"{len(lab.examples(sample))} discovery rows",
-        f"change in {metric.name} ({metric.unit.name})",
+        metric.unit.label_of_a_change,
         ("layer", "head" if heads else "position"),
         list(map(str, layers)),
         columns,

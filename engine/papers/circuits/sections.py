@@ -24,7 +24,7 @@ def _layer_and_index(value: object) -> str:
         raise ValueError(f'put {value} in quotes, since as numbers "9.1" and "9.10" are the same')
     match = re.fullmatch(r"(?i)\[?L?(\d+)\s*[.,HN]\s*(\d+)\]?", str(value).strip())
     if not match:
-        raise ValueError(f'{value!r} is no layer and index. Write "9.6" or "L9H6"')
+        raise ValueError(f'{value!r} does not name a layer and an index. Write "9.6" or "L9H6"')
     return f"{int(match[1])}.{int(match[2])}"
 
 
@@ -106,9 +106,14 @@ class Intervention(Section):
     @model_validator(mode="after")
     def _claims_one_thing(self) -> Self:
         if (self.expect is None) == (self.keeps is None):
-            raise ValueError("give either expect, or the share of the baseline that it keeps")
+            raise ValueError(
+                "give either `expect` (less or greater) or `keeps` (the percentage of the unedited "
+                "score that should be left), and not both"
+            )
         if self.control and not (self.expect and self.components):
-            raise ValueError("a control needs expect, and components to draw others for")
+            raise ValueError(
+                "`control = true` needs `expect`, and `components` to compare with random ones"
+            )
         return self
 
 
@@ -151,6 +156,6 @@ class CircuitStudy(CoreStudy):
             for name in {*self.scope_of("circuit")[0], *self.scope_of("scan")[0]}:
                 if COUNTERFACTUAL not in self.task_of[name].counterfactuals:
                     raise ValueError(
-                        f"a circuit is tested against a counterfactual. Give {name} one"
+                        f"a circuit is tested against a counterfactual. Add one to the task {name}"
                     )
         return self

@@ -15,12 +15,12 @@ from causalcheck.engine.study.sections import Scope
 
 IDENTIFIED = "en ar fr de es pt it nl pl ro ru zh ja ko tr id vi hi he"
 UNITS = {
-    "answer": Unit("nats", (None, 0)),
-    "answer_percent": Unit(PERCENTAGE_POINTS, (0, 100)),
-    "leaked": Unit(PERCENTAGE_POINTS, (0, 100)),
-    "features": Unit("features"),
-    "features_per_token": Unit("features a token"),
-    "working_doses": Unit("doses"),
+    "answer": Unit("nats", (None, 0), of="answer's log-probability"),
+    "answer_percent": Unit(PERCENTAGE_POINTS, (0, 100), of="answer's probability"),
+    "leaked": Unit(PERCENTAGE_POINTS, (0, 100), of="leaked probability"),
+    "features": Unit("features", of="count"),
+    "features_per_token": Unit("features a token", of="count"),
+    "working_doses": Unit("doses", of="working range"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Searching layers and strengths, on validation rows alone."""
+"""Searching layers and strengths, on discovery rows alone."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -55,9 +55,9 @@ class Search:
         gains, costs = self._grid
         if costs.min() > self._rule.fluency_limit:
             raise CausalcheckError(
-                f"Every cell of the search lowers {self._rule.fluency} by {costs.min():.2f} or "
-                f"more, and search.fluency_limit is {self._rule.fluency_limit:g}. Add lower "
-                "strengths."
+                f"Every layer and strength of the search lowers {self._rule.fluency} by "
+                f"{costs.min():.2f} or more, and search.fluency_limit is "
+                f"{self._rule.fluency_limit:g}. Add lower strengths to search.strengths."
             )
         return pick_cells(
             gains[None], lambda pairs: [costs[c] for _, c in pairs], self._rule.fluency_limit
@@ -87,9 +87,9 @@ class Search:
         within = f" among those that lower {rule.fluency} by at most {rule.fluency_limit:g}"
         text = (
             f"{self._lab.study_feature.description}, of length {self.vectors[layer].norm():.3g}. "
-            f"Of {len(self.cells)} cells, layer {layer} at strength {strength:g} has the largest "
-            f"effect on {rows} validation rows of {task.name}{within * bool(self._fluency)}. Each "
-            "random vector gets the same search."
+            f"Of the {len(self.cells)} combinations searched, layer {layer} at strength "
+            f"{strength:g} has the largest effect on {rows} discovery rows of {task.name}"
+            f"{within * bool(self._fluency)}. Each random vector gets the same search."
         )
         name = f"{self._made[layer][0].name}, at strength {strength:g}"
         return Choice(name, layer, digest(describe(self.steer(1, None))), text)
@@ -107,8 +107,8 @@ class Search:
         ]
         return [
             HeatMap(
-                f"{task.name}, on {len(task.discovery())} validation rows",
-                f"change in {metric.name} ({metric.unit.name})",
+                f"{task.name}, on {len(task.discovery())} discovery rows",
+                metric.unit.label_of_a_change,
                 ("layer", "strength"),
                 *labels,
                 values.reshape(len(self.vectors), -1).tolist(),

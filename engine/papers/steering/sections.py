@@ -31,7 +31,7 @@ class SteeringStudy(CoreStudy):
     def _can_search(self) -> Self:
         rule, named = self.search, self.feature
         if self.models and not rule:
-            raise ValueError("[models] is for a steering study, which has [search]")
+            raise ValueError("several [models] work only in a steering study, which has [search]")
         if rule is None or not self.runs_a_model:
             if named and not named.has_a_layer:
                 raise ValueError("give feature.layer, or a [search] that picks one")

@@ -8,6 +8,7 @@ from causalcheck.engine.papers.translation.paper import TranslationPaper
 from causalcheck.engine.papers.translation.sections import PublishedCounts, StageTwo
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.stats.judgement import Judgement, Table
+from causalcheck.engine.stats.units import counted
 
 
 def judge_overlap(lab: Experiment) -> Judgement:
@@ -16,16 +17,21 @@ def judge_overlap(lab: Experiment) -> Judgement:
     found, published = paper.discovery, paper.published()
     tables = _counts(found, paper.study.published), _recurrent(found, published)
     if len(found.candidates) < 2:
-        return Judgement("inconclusive", "Overlap needs two discovery settings.", tables=tables)
+        return Judgement(
+            "inconclusive",
+            "A feature can recur only across two or more discovery settings.",
+            tables=tables,
+        )
     recurrent = set(found.recurrent())
     literal, final = (set(found.recurrent(stage)) for stage in get_args(StageTwo))
     reason = (
-        f"Features that pass both stages in all {len(found.candidates)} settings: "
-        f"{len(recurrent)}. Stage 2 keeps {len(literal)} as published and {len(final)} at the "
-        f"final layer, {len(literal & final)} in both."
+        f"Discovery finds {counted(len(recurrent), 'features')} to be often active (stage 1) "
+        f"and consistent in effect (stage 2) in all {len(found.candidates)} settings. Stage 2 "
+        f"keeps {len(literal)} when it is measured at the edited layer, as published, and "
+        f"{len(final)} when it is measured at the final layer, with {len(literal & final)} in both."
     )
     if published:
-        reason += f" Of the {len(published)} published, {len(recurrent & {*published})} were found."
+        reason += f" It finds {len(recurrent & {*published})} of the paper's {len(published)}."
     return Judgement("supported" if recurrent else "refuted", reason, tables=tables)
 
 
@@ -34,12 +40,16 @@ def judge_rediscovery(lab: Experiment) -> Judgement:
     paper = lab.paper(TranslationPaper)
     found, own = paper.discovery, paper.own_id
     if own is None:
-        reason = "The study's feature is in none of the SAEs searched, so it could not be found."
+        reason = "Discovery searches SAEs, and the study's feature belongs to none of them."
         return Judgement("inconclusive", reason)
     if lacking := [name for name in found.candidates if own not in found.consistent(name)]:
         stages = (f"{name} (stage {2 if _screened(found, name, own) else 1})" for name in lacking)
-        return Judgement("refuted", f"{label_of(own)} drops out in {', '.join(stages)}.")
-    return Judgement("supported", f"{label_of(own)} passes both stages in every setting.")
+        return Judgement(
+            "refuted", f"Discovery drops the feature {label_of(own)} in {', '.join(stages)}."
+        )
+    return Judgement(
+        "supported", f"The feature {label_of(own)} passes both stages in every setting."
+    )
 
 
 def _screened(found: Discovery, setting: str, feature: FeatureId) -> list[str]:
@@ -69,7 +79,11 @@ def _counts(found: Discovery, paper: PublishedCounts | None) -> Table:
             count = len(literal if found.rule.stage_two == "published" else final)
             row += _against(count, paper.discovered.get(name), paper.tolerance)
         rows.append(row)
-    return Table("Features kept", [*columns, "published", "measured is"][: len(rows[0])], rows)
+    return Table(
+        "Features that each stage of discovery keeps",
+        [*columns, "published", "measured is"][: len(rows[0])],
+        rows,
+    )
 
 
 def _against(count: int, published: int | None, tolerance: float) -> list[str]:
@@ -97,7 +111,8 @@ def _recurrent(found: Discovery, published: list[FeatureId]) -> Table:
         for feature in sorted(set.union(*sets.values()))
     ]
     title = (
-        "Recurrent features. By setting: how often each fires at the last prompt token / the "
-        "first component of its effect on the final layer"
+        "Recurrent features, as (layer, index). Under each setting: the share of prompts on whose "
+        "last token it fires / the share of its effect on the final layer that lies along one "
+        "direction"
     )
     return Table(title, ["feature", *sets, *found.candidates], rows)

@@ -8,7 +8,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import holm, partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import decimals, p_cell
+from causalcheck.engine.stats.units import counted, figure, in_unit, p_cell
 
 ByFeature = Mapping[str, Sequence[Finding]]
 """For each feature, its finding in each setting."""
@@ -35,7 +35,12 @@ def judge_sole_switch(
         for name, (up, down) in edits.items()
         if is_switch(_changes(up), _changes(down), mean_effect)
     ]
-    tally = f"Of {len(edits)} features, the criterion picks {', '.join(picked) or 'none'}."
+    size = in_unit(mean_effect, amplified[own][0])
+    tally = (
+        "A switch raises the score when amplified and lowers it when ablated, in every setting and "
+        f"by at least {size} on average. Of {counted(len(edits), 'features')}, the estimates meet "
+        f"that criterion for {', '.join(picked) or 'none'}."
+    )
 
     untested = [finding for each in edits[own] for finding in each if not finding.odds]
     own_misses = 1.0 if untested else misses[own]
@@ -46,20 +51,22 @@ def judge_sole_switch(
         level,
     )
     if found.verdict == "refuted" and own_misses <= rival_meets:
-        reason = f"It is ruled out that {own} meets the criterion."
+        reason = f"The rows rule out that {own} meets it."
     elif found.verdict == "refuted":
-        reason = f"{min(rivals, key=meets.__getitem__)} meets it by more than chance explains."
+        reason = (
+            f"The rows show that another feature, {min(rivals, key=meets.__getitem__)}, meets it."
+        )
     elif found.verdict == "supported":
-        reason = "The study's feature meets it by more than chance, and each rival is ruled out."
+        reason = "The rows show that the study's feature meets it, and rule out each of the others."
     elif untested:
         reason = untested[0].reason
     elif meets[own] >= level:
-        reason = f"It is neither shown nor ruled out that {own} meets the criterion."
+        reason = f"The rows neither show nor rule out that {own} meets it."
     elif rivals:
         still_open = ", ".join(name for name in rivals if misses[name] >= level)
         reason = f"These rows do not rule out that it is met by {still_open} too."
     else:
-        reason = "No other feature recurs, so there is no rival."
+        reason = "No other feature recurs, so there is none to compare the study's with."
     return found.because(tally, reason, tables=[_table(amplified, ablated, mean_effect, meets)])
 
 
@@ -102,13 +109,12 @@ def _table(
     amplified: ByFeature, ablated: ByFeature, mean_effect: float, p: Mapping[str, float]
 ) -> Table:
     first = next(iter(amplified.values()))[0]
-    d = decimals(first.smallest_effect)
 
     def cells(up: Sequence[float], down: Sequence[float]) -> list[str]:
         if not len(up) == len(down) == len(next(iter(amplified.values()))):
             return ["", "", ""]
         meets = "yes" if is_switch(up, down, mean_effect) else "no"
-        return [f"{fmean(up):+.{d}f}", f"{fmean(down):+.{d}f}", meets]
+        return [*(figure(fmean(each), first.smallest_effect) for each in (up, down)), meets]
 
     rows = []
     for name in amplified:
@@ -118,5 +124,8 @@ def _table(
     columns = ["feature", "amplified", "ablated", "switch", "p"]
     if any(row[-1] for row in rows):
         columns += ["published amplified", "published ablated", "published switch"]
-    title = f"Mean change in {first.metric} over the settings; the others' p is corrected"
+    title = (
+        f"Mean change over the settings, in {first.unit}. The p-values of the other features are "
+        "corrected for their number"
+    )
     return Table(title, columns, [row[: len(columns)] for row in rows])
