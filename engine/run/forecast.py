@@ -8,10 +8,10 @@ import torch
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.run import cost
 from causalcheck.engine.run.cost import Chore, Effort
+from causalcheck.engine.run.counting import SampleCount, counts
 from causalcheck.engine.run.outlook import Outlook
 from causalcheck.engine.run.plan import Sample
 from causalcheck.engine.run.speed import Speed
-from causalcheck.engine.run.tally import Tally, tallies
 from causalcheck.engine.sizes import GB
 
 
@@ -27,7 +27,7 @@ class Forecast:
     """For one model."""
 
     hardware: Hardware
-    tallies: list[Tally]
+    counts: list[SampleCount]
     chores: list[tuple[Chore, float]]
     """Each with its seconds."""
     start_seconds: float
@@ -40,13 +40,11 @@ class Forecast:
 
 def forecast(outlook: Outlook) -> Forecast:
     experiment, model, keys = outlook.experiment, outlook.model, outlook.experiment.study.model
-    hardware, counted = Hardware.choose(keys.device, keys.dtype), tallies(outlook)
+    hardware, counted = Hardware.choose(keys.device, keys.dtype), counts(outlook)
     chores = [chore for paper in experiment.papers for chore in paper.chores(outlook)]
     if counted:
         missing = sum(each.missing for each in counted)
-        what = (
-            f"Running the settings below ({missing:,} results)" if missing else "The settings below"
-        )
+        what = "The settings below" + f" ({missing:,} results to run)" * bool(missing)
         chores.append(Chore(what, sum((each.effort for each in counted), Effort()), not missing))
     to_do = [chore for chore in chores if not chore.is_stored]
 

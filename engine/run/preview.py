@@ -9,12 +9,12 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import Download, total
 from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.progress import duration
+from causalcheck.engine.run.counting import SampleCount
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.run.forecast import Forecast, Memory, forecast
 from causalcheck.engine.run.outlook import Outlook
 from causalcheck.engine.run.plan import Plan
 from causalcheck.engine.run.preflight import lacking_room
-from causalcheck.engine.run.tally import Tally
 from causalcheck.engine.run.work import downloads
 from causalcheck.engine.sizes import Size, gigabytes
 from causalcheck.engine.study.sections import Feature
@@ -47,7 +47,7 @@ def preview(experiment: Experiment, plan: Plan, pending: Plan) -> str:
         details += ["", *_work(outlook, found)]
     if len(forecasts) == len(parts):
         answer += [_memory(forecasts), _time(forecasts, bool(absent))]
-    details += ["", ARMS] * any(each.tallies for each in forecasts)
+    details += ["", ARMS] * any(each.counts for each in forecasts)
     store = f"Results are stored in {experiment.store.folder}."
     return wrapped("\n".join([*answer, *details, store]))
 
@@ -106,23 +106,23 @@ def _work(outlook: Outlook, found: Forecast) -> Iterator[str]:
     experiment, study = outlook.experiment, outlook.experiment.study
     yield f"The work on {study.model.name}:"
     if outlook.has_feature:
-        yield f"  The feature ({experiment.feature.name}): stored"
+        yield f"  The feature ({experiment.feature.name}): ready"
     elif experiment.needs_feature(outlook.plan) and study.feature:
         yield f"  The feature: {_feature_work(study.feature)}"
     for chore, seconds in found.chores:
         time = "a few seconds" if seconds < 7 else duration(seconds)
         yield f"  {chore.what}: {'stored' if chore.is_stored else time}"
-    if found.tallies:
+    if found.counts:
         headers = "setting", "arms", "prompts", "results stored", "to run"
         aligned = "left", *["right"] * 4
-        rows = list(map(_row, found.tallies))
+        rows = list(map(_row, found.counts))
         yield from ["", tabulate(rows, headers, disable_numparse=True, colalign=aligned)]
 
 
-def _row(tally: Tally) -> list[str]:
-    counts = tally.prompts, tally.stored, tally.missing
-    shown = ["not known"] * 3 if tally.prompts is None else [f"{count:,}" for count in counts]
-    return [str(tally.sample), f"{tally.arms:,}", *shown]
+def _row(counted: SampleCount) -> list[str]:
+    counts = counted.prompts, counted.stored, counted.missing
+    shown = ["not known"] * 3 if counted.prompts is None else [f"{count:,}" for count in counts]
+    return [str(counted.sample), f"{counted.arms:,}", *shown]
 
 
 def _feature_work(named: Feature) -> str:

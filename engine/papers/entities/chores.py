@@ -68,7 +68,6 @@ def entity_chores(outlook: Outlook, study: EntityStudy, units: Collection[str]) 
         read = sum((cost.reading(texts, each) for each in length.values()), Effort())
         fitted = cost.training(layers, features, section.training.samples, model.width)
         states = cost.states_bytes(read.tokens, 2 * layers, model)
-        chores.insert(
-            0, Chore(f"Training {layers} small transcoders", read + fitted, is_trained, states)
-        )
+        what, is_trained = f"Training {layers} small transcoders", claims != selected
+        chores.insert(0, Chore(what, read + fitted, is_trained, states))
     return chores

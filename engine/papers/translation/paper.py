@@ -14,7 +14,7 @@ from causalcheck.engine.papers.translation import chores
 from causalcheck.engine.papers.translation.discovery import Discovery
 from causalcheck.engine.papers.translation.sections import TranslationStudy
 from causalcheck.engine.run.paper import Group, Paper
-from causalcheck.engine.run.plan import FEATURE, ArmMaker, Condition, Each, Plan
+from causalcheck.engine.run.plan import FEATURE, MATCHED, ArmMaker, Condition, Each, Plan
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.direction import Direction
@@ -53,7 +53,8 @@ class TranslationPaper(Paper[TranslationStudy]):
         feature, named = self.experiment.feature, self.study.feature
         if (id_ := feature.id) is None or id_[0] not in self.discovery.rule.layers:
             return None
-        if not (named and named.source):
+        # An SAE that is trained here need not be the one from which a shipped feature came.
+        if not ((named and named.source) or self.has_a_shipped_feature()):
             return id_
         searched = self.experiment.dictionaries.load(id_[0])
         same = id_[1] < len(searched) and searched.feature(id_[1]).sha256 == feature.sha256
@@ -103,8 +104,18 @@ class TranslationPaper(Paper[TranslationStudy]):
     def trainer(self) -> TrainedSaes | None:
         from causalcheck.engine.papers.translation.trained import TrainedSaes
 
-        rule, experiment = self.study.selection, self.experiment
-        return TrainedSaes(experiment.executor, rule, experiment.tasks.parallel) if rule else None
+        return TrainedSaes(self.experiment, rule) if (rule := self.study.selection) else None
+
+    def has_a_shipped_feature(self, has_model: bool = True) -> bool:
+        """Without the model on disk, its files are taken to be those of the shipped pick."""
+        rule, parallel = self.study.selection, self.experiment.tasks.parallel
+        if self.study.feature or not (rule and rule.shipped):
+            return False
+        if not (rule.corpus or all(each.is_downloaded() for each in parallel.downloads)):
+            return False
+        selector = self.picker()
+        assert selector is not None
+        return selector.is_shipped if has_model else selector.shipped_for_the_study is not None
 
     def downloads(self, plan: Plan) -> list[Download]:
         study, needed = self.study, list[Download]()
@@ -125,11 +136,14 @@ class TranslationPaper(Paper[TranslationStudy]):
         study, plan, found = self.study, outlook.plan, list[Chore]()
         picks, rule = study.selection, study.discovery
         if picks and not study.feature and FEATURE in plan.needs and not outlook.has_feature:
-            found.append(chores.picking(outlook, study, picks))
-        if rule and self._discovers(plan):
-            is_stored = outlook.can_look_up and self._discoverer.is_stored()
-            if picks and not (study.dictionaries or found or is_stored):
-                found.append(chores.training(outlook, study, picks, len(rule.layers)))
+            if not self.has_a_shipped_feature(outlook.can_look_up):
+                found.append(chores.picking(outlook, study, picks))
+        discovers = bool(rule) and self._discovers(plan)
+        is_stored = discovers and outlook.can_look_up and self._discoverer.is_stored()
+        if picks and not (study.dictionaries or found or is_stored):
+            layers = len(rule.layers) if rule and discovers else MATCHED in outlook.pending.needs
+            found += [chores.training(outlook, study, picks, layers)] if layers else []
+        if rule and discovers:
             found.append(replace(chores.discovery(outlook, study, rule), is_stored=is_stored))
         return found
 

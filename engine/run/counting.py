@@ -9,7 +9,7 @@ from causalcheck.engine.run.plan import Condition, Each, Sample, Step
 
 
 @dataclass(frozen=True)
-class Tally:
+class SampleCount:
     """Of one sample."""
 
     sample: Sample
@@ -24,19 +24,19 @@ class Tally:
         return self.arms * (self.prompts or 0) - self.missing
 
 
-def tallies(outlook: Outlook) -> list[Tally]:
+def counts(outlook: Outlook) -> list[SampleCount]:
     study = outlook.experiment.study
     conditions: dict[Sample, dict[str, Condition | Each]] = {}
     for step in outlook.plan.steps:
         conditions.setdefault(step.sample, {}).update({c.name: c for c in step.conditions})
     order = [*study.claimed, *study.other_tasks]
     return [
-        _tally(outlook, sample, [*conditions[sample].values()])
+        _count(outlook, sample, [*conditions[sample].values()])
         for sample in sorted(conditions, key=lambda sample: order.index(sample.setting))
     ]
 
 
-def _tally(outlook: Outlook, sample: Sample, conditions: Sequence[Condition | Each]) -> Tally:
+def _count(outlook: Outlook, sample: Sample, conditions: Sequence[Condition | Each]) -> SampleCount:
     experiment, task = outlook.experiment, outlook.experiment.tasks[sample.setting]
     can_look_up = outlook.can_look_up and task.is_downloaded
     if can_look_up:
@@ -53,7 +53,7 @@ def _tally(outlook: Outlook, sample: Sample, conditions: Sequence[Condition | Ea
         whole = Condition.of(each.condition if isinstance(each, Each) else each).edits_the_prompt
         arms, missing = arms + count, missing + lacking
         effort += outlook.running(sample, lacking, whole=whole)
-    return Tally(sample, arms, prompts, missing, effort)
+    return SampleCount(sample, arms, prompts, missing, effort)
 
 
 def _arms_and_missing(
