@@ -6,10 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TextIO
 
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from tqdm import tqdm
 
 from causalcheck.engine.text import WIDTH, wrapped
@@ -42,15 +43,45 @@ class Display:
         return now - self.last_line >= max(LOG_SECONDS, (now - self.started) / 10)
 
     def line(self, text: str, stream: TextIO) -> None:
-        print("\n" * self.is_mid_line + text, file=stream, flush=True)
-        self.is_mid_line, self.last_line = False, time.monotonic()
+        print("\n" * self.is_mid_line + text + "\n", end="", file=stream, flush=True)
+        self.is_mid_line, self.last_line = self.is_shared, time.monotonic()
 
 
 DISPLAY = Display()
 
 
-def announce(text: str) -> None:
-    DISPLAY.line(wrapped(text), sys.stderr)
+@contextmanager
+def beside_pytest(is_mid_line: bool, is_shared: bool) -> Iterator[None]:
+    """In a log, the hub's client draws no bars either."""
+    DISPLAY.is_mid_line, DISPLAY.is_shared = is_mid_line or is_shared, is_shared
+    try:
+        with nullcontext() if DISPLAY.redraws else disable_progress_bars():
+            yield
+    finally:
+        DISPLAY.is_mid_line = DISPLAY.is_shared = False
+
+
+@contextmanager
+def downloading(notice: str | None) -> Iterator[None]:
+    """On a terminal the hub's client draws its own bars, below the notice."""
+    if notice:
+        DISPLAY.line(wrapped(notice), sys.stderr)
+    if notice and DISPLAY.redraws:
+        yield
+    else:
+        with disable_progress_bars(), progress_bar(notice and "The download", 1):
+            yield
+
+
+@contextmanager
+def without_transformers_bars() -> Iterator[None]:
+    from transformers.utils.logging import set_tqdm_hook
+
+    earlier = set_tqdm_hook(lambda bar, given, options: bar(*given, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(earlier)
 
 
 @contextmanager

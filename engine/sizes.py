@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 FP32, BF16 = 4, 2
 GB = 10**9
+LEAST_SHOWN = GB // 100
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,11 @@ class Size:
     is_estimate: bool = False
 
     def __str__(self) -> str:
-        return "about " * self.is_estimate + gigabytes(self.bytes)
+        return "about " * (self.is_estimate and self.bytes >= LEAST_SHOWN) + gigabytes(self.bytes)
 
 
 def gigabytes(count: float) -> str:
-    if count < GB / 100:
+    if count < LEAST_SHOWN:
         return "under 0.01 GB"
     return f"{count / GB:,.{2 if count < GB else 1 if count < 100 * GB else 0}f} GB"
 

@@ -16,6 +16,7 @@ from tabulate import tabulate
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.lab.study import load_study
 from causalcheck.engine.store import FILE, Store, default_folder
+from causalcheck.engine.text import wrapped
 from causalcheck.engine.upkeep import holdings, prune
 from causalcheck.reports.compare import changes
 from causalcheck.reports.evidence import Examples
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _load(file)
         return int(options.pop("action")(**options))
     except (CausalcheckError, OSError) as error:
-        print(f"causalcheck: {error}", file=sys.stderr)
+        print(wrapped(f"causalcheck: {error}"), file=sys.stderr)
         return CANNOT
 
 
@@ -101,9 +102,9 @@ def check(
     if rerun and not result.mismatches:
         from_above("rerun")(read, own or study_of(read), examples, result, rerun, cache)
     if result.mismatches:
-        print(*result.mismatches, "The report does not follow from its evidence.", sep="\n")
+        _say(*result.mismatches, "The report does not follow from its evidence.")
         return FOUND_A_PROBLEM
-    print(*what_was_verified(read, result, has_own_study=own is not None), sep="\n")
+    _say(*what_was_verified(read, result, has_own_study=own is not None))
     return OK
 
 
@@ -114,7 +115,7 @@ def compare(before: Path, after: Path) -> int:
     examples = (Examples(first), Examples(second)) if has_examples else None
     found = changes(read_report(before), read_report(after), examples)
     for change in found:
-        print(f"{'REGRESSION, ' * change.is_regression}{change.kind}: {change.text}")
+        _say(f"{'REGRESSION, ' * change.is_regression}{change.kind}: {change.text}")
     if not has_examples:
         print("A table of examples is missing, so rows were not paired nor baselines compared.")
     regressions = sum(change.is_regression for change in found)
@@ -130,7 +131,7 @@ def merge(reports: list[Path], out: Path) -> int:
     tables = [examples_file(path) for path, has in zip(reports, with_evidence, strict=True) if has]
     if kept := write_report(report, tables, out, "--out"):
         print(f"The earlier report is kept in {kept}.")
-    print(f"{headline(report)}.", *caveats(report), f"\nReport: {out / HTML}")
+    _say(f"{headline(report)}.", *caveats(report), f"Report: {out / HTML}")
     return OK
 
 
@@ -140,7 +141,9 @@ def show_store(cache: Path) -> int:
     rows = [
         [h.label, f"{h.entries:,}", f"{h.size / 1e6:,.1f}", h.used, h.damaged or ""] for h in held
     ]
-    print(cache, tabulate(rows, ["what", "entries", "MB", "last used", "damaged"]), sep="\n")
+    headers = ["what", "entries", "size (MB)", "last used", "damaged"]
+    table = tabulate(rows, headers, maxcolwidths=[48] if rows else None, disable_numparse=True)
+    _say(f"The result store in {cache} holds:", table)
     return FOUND_A_PROBLEM if any(each.damaged for each in held) else OK
 
 
@@ -156,6 +159,10 @@ def schema() -> int:
     """Print the JSON Schema of report.json."""
     print(json.dumps(json_schema(), indent=1))
     return OK
+
+
+def _say(*lines: str) -> None:
+    print(wrapped("\n".join(lines), hanging=2))
 
 
 def _load(file: Path) -> None:

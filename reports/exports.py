@@ -8,23 +8,30 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from causalcheck.engine.metrics.metric import one_line
+from causalcheck.reports.overview import Overview, counted
 from causalcheck.reports.schema import Report
 from causalcheck.reports.summary import (
-    UNCORRECTED,
-    caveats,
+    answer,
     effect_rows,
-    headline,
     left_out,
     outcome,
 )
 
 
 def markdown(report: Report) -> str:
-    lines = [f"## {_escaped(report.study['name'])}: {headline(report)}"]
-    lines += [f"**{_escaped(caveat)}**" for caveat in caveats(report)]
-    lines += map(_escaped, filter(None, [left_out(report), UNCORRECTED]))
-    verdicts = [[c.verdict, c.setting or "", c.hypothesis, c.reason] for c in report.claims]
-    for headers, rows in (effect_rows(report), (["verdict", "setting", "claim", "why"], verdicts)):
+    overview = Overview(report)
+    lines = [f"## {_escaped(report.study['name'])}: {overview.headline}"]
+    lines += map(_escaped, filter(None, [*answer(overview), left_out(report)]))
+    lines += [
+        f"**This stopped {counted(len(group.claims), 'claim')}:** {_escaped(group.message)}"
+        for group in overview.errors
+    ]
+    verdicts = [
+        [c.verdict, c.setting or "", c.hypothesis, c.reason * (c.verdict != "error")]
+        for alike in (overview.claims.by_sentence if overview.claims.measured else ())
+        for c in alike.claims
+    ]
+    for headers, rows in ((["verdict", "setting", "claim", "why"], verdicts), effect_rows(report)):
         if cells := [list(map(_escaped, row)) for row in rows]:
             lines.append(
                 tabulate(cells, list(map(_escaped, headers)), "github", disable_numparse=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from causalcheck.reports.overview import EARLIER_RULES
 from causalcheck.reports.schema import Report
-from causalcheck.reports.summary import EARLIER_RULES, caveats, headline
+from causalcheck.reports.summary import caveats, headline
 
 
 @dataclass

@@ -136,13 +136,19 @@ class Result:
 
 
 @pytest.fixture
-def command(capfd):
+def unwrapped(monkeypatch):
+    """So that a test finds a sentence wherever a line would break. test_terminal.py undoes it."""
+    monkeypatch.setattr("causalcheck.engine.text.WIDTH", 10**6)
+
+
+@pytest.fixture
+def command(capfd, unwrapped):
     """Runs `causalcheck`, and gives its status and its output."""
     return lambda *arguments: (main(list(map(str, arguments))), "".join(capfd.readouterr()))
 
 
 @pytest.fixture
-def run(planted_study, tmp_path, monkeypatch, capfd):
+def run(planted_study, tmp_path, monkeypatch, capfd, unwrapped):
     """Runs pytest in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CI", raising=False)  # with it, pytest repeats each message in full

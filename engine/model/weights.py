@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.model.adapter import ADAPTER_WEIGHTS, MERGE, Adapter, read_adapter
 from causalcheck.engine.model.checkpoint import base_of, checkpoint_files, config_of
+from causalcheck.engine.progress import without_transformers_bars
 
 ADAPTER_KEY = re.compile(r"base_model\.model\.(.+)\.(lora_A|lora_B|base_layer)\.(weight|bias)")
 
@@ -45,6 +46,7 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
     return model.eval().requires_grad_(False)
 
 
+@without_transformers_bars()
 def pretrained(kind: Any, folder: Path, what: str, remedy: str, **options: Any) -> Any:
     """A model of that Transformers class, with no code from the hub and no weight left random."""
     try:

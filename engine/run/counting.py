@@ -1,79 +1,82 @@
 """The results that a plan's steps ask for, less those that are stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from causalcheck.engine.run.cost import Effort
 from causalcheck.engine.run.outlook import Outlook
-from causalcheck.engine.run.plan import Condition, Each, Sample, Step
+from causalcheck.engine.run.plan import Arms, Condition, Each, Sample, Step
 
 
-@dataclass(frozen=True)
-class SampleCount:
-    """Of one sample."""
-
-    sample: Sample
-    arms: int
-    prompts: int | None
+@dataclass
+class SettingCount:
+    setting: str
+    prompts: int | None = None
     """None for data that is not downloaded, where the study sets no limit."""
-    missing: int
-    effort: Effort
-
-    @property
-    def stored(self) -> int:
-        return self.arms * (self.prompts or 0) - self.missing
+    stored: int = 0
+    missing: int = 0
+    effort: Effort = field(default_factory=Effort)
 
 
-def counts(outlook: Outlook) -> list[SampleCount]:
-    study = outlook.experiment.study
+def count_results(outlook: Outlook) -> list[SettingCount]:
+    study, counter = outlook.experiment.study, _Counter(outlook)
     conditions: dict[Sample, dict[str, Condition | Each]] = {}
     for step in outlook.plan.steps:
         conditions.setdefault(step.sample, {}).update({c.name: c for c in step.conditions})
     order = [*study.claimed, *study.other_tasks]
-    return [
-        _count(outlook, sample, [*conditions[sample].values()])
-        for sample in sorted(conditions, key=lambda sample: order.index(sample.setting))
-    ]
+    counts = {name: SettingCount(name) for name in sorted(outlook.plan.settings, key=order.index)}
+    for sample, named in conditions.items():
+        count, prompts = counts[sample.setting], _prompts(outlook, sample)
+        count.prompts = max(filter(None, (count.prompts, prompts)), default=None)
+        for each in (None, *named.values()):
+            stored, missing = counter.stored_and_missing(sample, each, prompts or 0)
+            count.stored, count.missing = count.stored + stored, count.missing + missing
+            edit = Condition.of(each.condition) if isinstance(each, Each) else each
+            whole = edit.edits_the_prompt if edit else None
+            count.effort += outlook.running(sample, missing, is_edited=bool(each), whole=whole)
+    return list(counts.values())
 
 
-def _count(outlook: Outlook, sample: Sample, conditions: Sequence[Condition | Each]) -> SampleCount:
-    experiment, task = outlook.experiment, outlook.experiment.tasks[sample.setting]
-    can_look_up = outlook.can_look_up and task.is_downloaded
-    if can_look_up:
-        requests = experiment.requests(sample, None)
-        prompts: int | None = len(set(experiment.executor.keys(requests)))
-    elif task.is_downloaded:
-        prompts = len(experiment.prompts(sample))
-    else:
-        prompts = task.expected_prompts(sample.limit, sample.template)
-    arms, missing = 1, len(experiment.executor.missing(requests)) if can_look_up else prompts or 0
-    effort = outlook.running(sample, missing, is_edited=False)
-    for each in conditions:
-        count, lacking = _arms_and_missing(outlook, Step(sample, [each]), prompts or 0, can_look_up)
-        whole = Condition.of(each.condition if isinstance(each, Each) else each).edits_the_prompt
-        arms, missing = arms + count, missing + lacking
-        effort += outlook.running(sample, lacking, whole=whole)
-    return SampleCount(sample, arms, prompts, missing, effort)
+def _prompts(outlook: Outlook, sample: Sample) -> int | None:
+    if (task := outlook.experiment.tasks[sample.setting]).is_downloaded:
+        return len(outlook.experiment.examples(sample))
+    return task.expected_prompts(sample.limit, sample.template)
 
 
-def _arms_and_missing(
-    outlook: Outlook, step: Step, prompts: int, can_look_up: bool
-) -> tuple[int, int]:
-    """Of one condition. A group of features that is not found yet has its expected size."""
-    experiment, sample, [condition] = outlook.experiment, step.sample, step.conditions
-    if (
-        can_look_up
-        and (outlook.has_feature or not experiment.study.has_feature)
-        and all(experiment.groups[name].is_stored(sample.setting) for name in step.groups)
-    ):
-        arms = step.arms(experiment)[1:]
-        wanted = experiment.all_requests([(sample, arm) for arm in arms])
-        return len(arms), len(experiment.executor.missing(wanted))
-    count = 1
-    if isinstance(condition, Each):
-        count = experiment.groups[condition.group].expected_size(sample.setting)
-    is_pending = any(
-        other.sample == sample and condition.name in (each.name for each in other.conditions)
-        for other in outlook.pending.steps
-    )
-    return count, count * prompts * is_pending
+class _Counter:
+    """Claims often ask for the same result, and it is run once."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self._outlook, self._experiment, self._seen = outlook, outlook.experiment, set[str]()
+
+    def stored_and_missing(
+        self, sample: Sample, condition: Condition | Each | None, prompts: int
+    ) -> tuple[int, int]:
+        """A group of features that is not found yet has its expected size."""
+        experiment = self._experiment
+        if (arms := self._arms(sample, condition)) is not None:
+            requests = experiment.all_requests([(sample, arm) for arm in arms])
+            keys = set(experiment.executor.keys(requests)) - self._seen
+            self._seen |= keys
+            missing = len(experiment.store.lacking(keys))
+            return len(keys) - missing, missing
+        results = prompts
+        if isinstance(condition, Each):
+            results *= experiment.groups[condition.group].expected_size(sample.setting)
+        is_pending = condition is None or any(
+            step.sample == sample and condition.name in (each.name for each in step.conditions)
+            for step in self._outlook.pending.steps
+        )
+        return (0, results) if is_pending else (results, 0)
+
+    def _arms(self, sample: Sample, condition: Condition | Each | None) -> Sequence[Arms] | None:
+        """If they are known without running the model."""
+        outlook, experiment = self._outlook, self._experiment
+        if not (outlook.can_look_up and experiment.tasks[sample.setting].is_downloaded):
+            return None
+        if condition is None:
+            return [None]
+        is_known = (outlook.has_feature or not experiment.study.has_feature) and all(
+            experiment.groups[name].is_stored(sample.setting) for name in condition.needs
+        )
+        return Step(sample, [condition]).arms(experiment)[1:] if is_known else None

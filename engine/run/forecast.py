@@ -8,7 +8,7 @@ import torch
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.run import cost
 from causalcheck.engine.run.cost import Chore, Effort
-from causalcheck.engine.run.counting import SampleCount, counts
+from causalcheck.engine.run.counting import SettingCount, count_results
 from causalcheck.engine.run.outlook import Outlook
 from causalcheck.engine.run.plan import Sample
 from causalcheck.engine.run.speed import Speed
@@ -27,7 +27,7 @@ class Forecast:
     """For one model."""
 
     hardware: Hardware
-    counts: list[SampleCount]
+    counts: list[SettingCount]
     chores: list[tuple[Chore, float]]
     """Each with its seconds."""
     start_seconds: float
@@ -40,7 +40,7 @@ class Forecast:
 
 def forecast(outlook: Outlook) -> Forecast:
     experiment, model, keys = outlook.experiment, outlook.model, outlook.experiment.study.model
-    hardware, counted = Hardware.choose(keys.device, keys.dtype), counts(outlook)
+    hardware, counted = Hardware.choose(keys.device, keys.dtype), count_results(outlook)
     chores = [chore for paper in experiment.papers for chore in paper.chores(outlook)]
     if counted:
         missing = sum(each.missing for each in counted)
@@ -60,7 +60,7 @@ def forecast(outlook: Outlook) -> Forecast:
         cache = cache or max(least, hardware.cache_bytes(weights) * (1 - (weights + scorers) / has))
         memory = [
             Memory("GPU memory", cost.BASE_BYTES + weights + scorers + least, has),
-            Memory("main memory", host + weights, host_has),
+            Memory("main memory", host, host_has),
         ]
     else:
         cache = cache or hardware.cache_bytes(weights)

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import Download, DownloadError, explained
-from causalcheck.engine.progress import announce
-from causalcheck.engine.sizes import Size, gigabytes
-
-WORTH_ANNOUNCING = 10**7
+from causalcheck.engine.progress import downloading
+from causalcheck.engine.sizes import LEAST_SHOWN, Size, gigabytes
 
 
 def fetch_all(needed: Sequence[Download], show_progress: bool) -> None:
@@ -19,9 +17,10 @@ def fetch_all(needed: Sequence[Download], show_progress: bool) -> None:
         raise CausalcheckError("\n".join(many * (len(problems) > 1) + problems))
     # The smallest come first, with those that could not be checked, so a failure costs least.
     for download in sorted(sizes, key=lambda each: (sizes[each] or Size(0)).bytes):
-        if show_progress and (size := sizes[download]) and size.bytes > WORTH_ANNOUNCING:
-            announce(f"Downloading the {download.label} ({size})")
-        download.fetch()
+        size = sizes[download]
+        is_shown = show_progress and size is not None and size.bytes >= LEAST_SHOWN
+        with downloading(f"Downloading the {download.label} ({size})" if is_shown else None):
+            download.fetch()
 
 
 def _checked(needed: Sequence[Download]) -> tuple[dict[Download, Size | None], list[str]]:

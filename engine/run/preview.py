@@ -9,7 +9,7 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.hub import Download, total
 from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.progress import duration
-from causalcheck.engine.run.counting import SampleCount
+from causalcheck.engine.run.counting import SettingCount
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.run.forecast import Forecast, Memory, forecast
 from causalcheck.engine.run.outlook import Outlook
@@ -20,9 +20,9 @@ from causalcheck.engine.sizes import Size, gigabytes
 from causalcheck.engine.study.sections import Feature
 from causalcheck.engine.text import wrapped
 
-ARMS = (
-    "An arm is the unedited model, or the model under one edit. A result is one prompt under one "
-    "arm. Features that are not found yet are counted at their expected number."
+RESULTS = (
+    "A result is an output or a score of one prompt, unedited or under one edit. Features that "
+    "are not found yet are counted at their expected number."
 )
 
 
@@ -47,7 +47,7 @@ def preview(experiment: Experiment, plan: Plan, pending: Plan) -> str:
         details += ["", *_work(outlook, found)]
     if len(forecasts) == len(parts):
         answer += [_memory(forecasts), _time(forecasts, bool(absent))]
-    details += ["", ARMS] * any(each.counts for each in forecasts)
+    details += ["", *[RESULTS] * any(each.counts for each in forecasts)]
     store = f"Results are stored in {experiment.store.folder}."
     return wrapped("\n".join([*answer, *details, store]))
 
@@ -113,16 +113,16 @@ def _work(outlook: Outlook, found: Forecast) -> Iterator[str]:
         time = "a few seconds" if seconds < 7 else duration(seconds)
         yield f"  {chore.what}: {'stored' if chore.is_stored else time}"
     if found.counts:
-        headers = "setting", "arms", "prompts", "results stored", "to run"
-        aligned = "left", *["right"] * 4
+        headers = "setting", "prompts", "results stored", "results to run"
+        aligned = "left", *["right"] * 3
         rows = list(map(_row, found.counts))
         yield from ["", tabulate(rows, headers, disable_numparse=True, colalign=aligned)]
 
 
-def _row(counted: SampleCount) -> list[str]:
+def _row(counted: SettingCount) -> list[str]:
     counts = counted.prompts, counted.stored, counted.missing
     shown = ["not known"] * 3 if counted.prompts is None else [f"{count:,}" for count in counts]
-    return [str(counted.sample), f"{counted.arms:,}", *shown]
+    return [counted.setting, *shown]
 
 
 def _feature_work(named: Feature) -> str:

@@ -133,11 +133,12 @@ class TranslationPaper(Paper[TranslationStudy]):
             _ = self.published(), self.experiment.feature, self.discovery
 
     def chores(self, outlook: Outlook) -> list[Chore]:
-        study, plan, found = self.study, outlook.plan, list[Chore]()
+        study, plan = self.study, outlook.plan
         picks, rule = study.selection, study.discovery
-        if picks and not study.feature and FEATURE in plan.needs and not outlook.has_feature:
-            if not self.has_a_shipped_feature(outlook.can_look_up):
-                found.append(chores.picking(outlook, study, picks))
+        found: list[Chore] = []
+        must_pick = FEATURE in plan.needs and not (study.feature or outlook.has_feature)
+        if picks and must_pick and not self.has_a_shipped_feature(outlook.can_look_up):
+            found.append(chores.picking(outlook, study, picks))
         discovers = bool(rule) and self._discovers(plan)
         is_stored = discovers and outlook.can_look_up and self._discoverer.is_stored()
         if picks and not (study.dictionaries or found or is_stored):
