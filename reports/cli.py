@@ -23,6 +23,7 @@ from causalcheck.reports.evidence import Examples
 from causalcheck.reports.files import examples_file, read_report, write_renderings, write_report
 from causalcheck.reports.marks import HTML
 from causalcheck.reports.merge import merged
+from causalcheck.reports.overview import counted
 from causalcheck.reports.schema import json_schema
 from causalcheck.reports.summary import caveats, headline
 from causalcheck.reports.verification import what_was_verified
@@ -119,7 +120,7 @@ def compare(before: Path, after: Path) -> int:
     if not has_examples:
         print("A table of examples is missing, so rows were not paired nor baselines compared.")
     regressions = sum(change.is_regression for change in found)
-    print(f"Changes: {len(found)}. Regressions: {regressions}.")
+    print(f"Found {counted(len(found), 'change')} and {counted(regressions, 'regression')}.")
     return FOUND_A_PROBLEM if regressions else OK
 
 

@@ -12,7 +12,7 @@ OF_A_RUN = EXAMPLES, HTML, JSON
 """The JSON comes last, since it says that the others are there."""
 OPENINGS = {
     HTML: r'<!doctype html>\s<html lang="en">\s<head>.*<title>causalcheck: ',
-    "summary.md": r"## [^\n]*: (\d+ of \d+ claims supported|[^\n]*\n\nThe study '[^\n]*' (tested|was))",
+    "summary.md": r"## [^\n]*: (\d+ of \d+ claims supported|[^\n]*\n\nThe study '.*' (tested|was))",
     "effects.csv": r'"claim","claim_verdict","setting","name","metric","alternative",',
     "outputs.csv": r'"claim","effect","metric","id","shown_as",',
     "effects.tex": r"\\begin\{tabular\}\S+\s+\\toprule\s+setting +& edit +& metric +& base ",

@@ -175,7 +175,7 @@ def test_a_broken_file_is_named(folder, command, name, content, message):
 def test_compare_passes_a_repeat_and_catches_regressions(run, planted_study, command):
     run(into="before")
     run("--claims-cache=other", into="repeat")
-    assert command("compare", "before", "repeat") == (0, "Changes: 0. Regressions: 0.\n")
+    assert command("compare", "before", "repeat") == (0, "Found 0 changes and 0 regressions.\n")
     run("-k", "en2fr", into="fewer")
     assert command("compare", "before", "fewer")[0] == 0
 
