@@ -2,8 +2,7 @@
 
 python benchmarks/gpu.py
 
-First fp32 parity with the oracle, then bf16 speed and repeatability on Gemma's shapes. It needs
-torch, Transformers, psutil and this package alone: pip install --no-deps .
+First fp32 parity with the oracle, then speed and repeatability on Gemma's shapes.
 """
 
 import argparse
@@ -11,11 +10,17 @@ import random
 import sys
 import tempfile
 import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from itertools import cycle
+from operator import ne
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -49,6 +54,11 @@ SHAPES: dict[str, dict[str, Any]] = {
 PROMPT_TOKENS = [11, 17, 21, 27, 31, 39, 50, 66, 85, 108, 240]
 """The deciles of WMT24++'s English sources in a template, by SmolLM2's tokenizer."""
 ARMS = 9
+WORKLOADS = {
+    "firing": "all edits fire, at one layer",
+    "silent": "half never fire",
+    "spread": "all fire, at eight layers",
+}
 
 
 def parity(folder: Path) -> None:
@@ -99,63 +109,108 @@ def save_model(folder: Path, shape: dict[str, Any]) -> Path:
     return folder
 
 
-def speed(folder: Path, count: int, new_tokens: int, batches: list[int]) -> None:
-    model, chance = Model.load(folder, "bfloat16"), random.Random(0)
+def speed(folder: Path, options: argparse.Namespace) -> None:
+    model, chance = Model.load(folder, options.dtype), random.Random(0)
+    count, new_tokens = options.prompts, options.new_tokens
     lengths = np.interp(np.linspace(0, 10, count), range(11), PROMPT_TOKENS).astype(int)
     prompts = ["".join(chance.choices(ascii_lowercase, k=length)) for length in lengths]
     layer, width = model.network.depth * 2 // 5, model.network.width
     size = float(torch.cat(model.activations(prompts[:2], [layer])[layer]).norm(dim=-1).mean())
     writes = torch.nn.functional.normalize(torch.randn(ARMS - 1, width))
-    firing = [Scale(Direction(layer, torch.zeros(width), write, size), 2.0) for write in writes]
-    silent = [Scale(Direction(layer, torch.zeros(width), write), 2.0) for write in writes]
-    generate = partial(model.generate, max_new_tokens=new_tokens, repetition_penalty=PENALTY)
-    generate(prompts[:2], firing)
 
-    timings = {}
-    for label, arms in (
-        ("all edits fire", firing),
-        ("half never fire", firing[::2] + silent[1::2]),
-    ):
-        seconds, out = timings[label] = timed(partial(generate, prompts, [None, *arms]))
-        rate = ARMS * count * new_tokens / seconds
-        shared = np.mean(
-            [a.tokens == b.tokens for row in out[1:] for a, b in zip(out[0], row, strict=True)]
-        )
+    def edits(layers: Sequence[int], bias: float) -> list[Scale]:
+        pairs = zip(cycle(layers), writes)
+        return [Scale(Direction(at, torch.zeros(width), write, bias), 2.0) for at, write in pairs]
+
+    firing, spread = edits([layer], size), range(1, model.network.depth, 3)
+    generate = partial(model.generate, max_new_tokens=new_tokens, repetition_penalty=PENALTY)
+    model.generate(prompts, firing[:1], max_new_tokens=2)  # compiles the kernels
+    model.generate(prompts[:2], firing, max_new_tokens=2)
+
+    workloads = {
+        "firing": firing,
+        "silent": firing[::2] + edits([layer], 0)[1::2],
+        "spread": edits(spread, size),
+    }
+    for name in options.workloads:
+        with counted_rows(model) as rows:
+            seconds, out = timed(partial(generate, prompts, [None, *workloads[name]]))
+        pairs = [pair for row in out[1:] for pair in zip(out[0], row, strict=True)]
+        shared = np.mean([a.tokens == b.tokens for a, b in pairs])
         print(
-            f"  {label}: {rate:,.0f} tokens/s, {shared:.0%} of outputs shared",
+            f"  {WORKLOADS[name]}: {ARMS * count * new_tokens / seconds:,.0f} tokens/s, "
+            f"{shared:.0%} of outputs shared, up to {model.largest_batch} rows at once",
             flush=True,
         )
-    seconds, out = timings["all edits fire"]
+        if rows["real"]:
+            print(f"    padding: {1 - rows['real'] / rows['padded']:.1%} of the products")
+        if name == "firing":
+            first_seconds, first = seconds, out[1]
     if model.network.hardware.is_gpu:
-        print(f"  waits for the device in a step: {waits_a_step(model, prompts[:32], firing)}")
+        waits = waits_a_step(model, prompts[:32], edits(spread, size)[::2] + edits(spread, 0))
+        print(f"  waits for the device in a step: {waits}")
+        ran_out = torch.cuda.memory_stats()["num_ooms"]
+        print(f"  ran out of memory {ran_out} times", flush=True)
+    if "firing" not in options.workloads:
+        return
     [alone] = generate(prompts[::8], firing[:1])
-    changed = sum(a.tokens != b.tokens for a, b in zip(alone, out[1][::8], strict=True))
+    changed = sum(a.tokens != b.tokens for a, b in zip(alone, first[::8], strict=True))
     print(f"  a smaller batch changed {changed} of {len(alone)} outputs", flush=True)
+    if batches := options.peer_batches:
+        peers = Peers(folder, model)
+        peers.hooked(prompts[:2], firing[0], 2, 2)
+        hooked = partial(peers.hooked, prompts, firing[0], new_tokens)
+        runs = {batch: timed(partial(hooked, batch)) for batch in batches}
+        for batch, (seconds, _) in runs.items():
+            ratio = ARMS * seconds / first_seconds
+            print(f"  generate at batch {batch}, scaled: {ratio:.1f} times as long")
+        changed = sum(map(ne, runs[batches[0]][1], runs[batches[-1]][1]))
+        print(f"  its batch size changed {changed} of {count} outputs", flush=True)
 
-    peers = Peers(folder, model)
-    peers.hooked(prompts[:2], firing[0], 2, 2)
-    runs = {n: timed(partial(peers.hooked, prompts, firing[0], new_tokens, n)) for n in batches}
-    best = min(runs, key=lambda n: runs[n][0])
-    changed = sum(a != b for a, b in zip(runs[batches[0]][1], runs[batches[-1]][1], strict=True))
-    print(f"  generate at batch {best}, scaled: {ARMS * runs[best][0] / seconds:.1f} times as long")
-    print(f"  its batch size changed {changed} of {count} outputs", flush=True)
+
+@contextmanager
+def counted_rows(model: Model) -> Iterator[Counter[str]]:
+    """The products' arithmetic, with and without the rows that fill their blocks."""
+    rows = Counter[str]()
+    if not model.network.hardware.has_kernels:
+        yield rows
+        return
+    from causalcheck.engine.model.kernels import product
+
+    def block_for(inputs: torch.Tensor, weight: torch.Tensor) -> product.Block:
+        block, count = choose(inputs, weight), len(inputs)
+        rows["real"] += count * weight.numel()
+        rows["padded"] += (count + -count % block.rows) * weight.numel()
+        return block
+
+    choose = product.block_for
+    with mock.patch.object(product, "block_for", block_for):
+        yield rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES)[:2])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--prompts", type=int, default=862)
     parser.add_argument("--new-tokens", type=int, default=128)
-    parser.add_argument("--peer-batches", type=int, nargs="+", default=[216, 431, 862])
+    parser.add_argument("--peer-batches", type=int, nargs="*", default=[216, 431, 862])
+    parser.add_argument("--memory-gb", type=float, help="fills the rest of the GPU's memory")
+    parser.add_argument("--no-parity", action="store_true")
     options = parser.parse_args()
     if not torch.cuda.is_available() and options.shapes != ["tiny"]:
         parser.error("there is no GPU. To try this script without one, use --shapes tiny")
+    filler = []
+    if options.memory_gb:
+        spare = torch.cuda.mem_get_info()[1] - int(options.memory_gb * 1e9)
+        filler.append(torch.empty(spare, dtype=torch.uint8, device="cuda"))
     with tempfile.TemporaryDirectory() as scratch:
-        parity(Path(scratch))
+        if not options.no_parity:
+            parity(Path(scratch))
         for name in options.shapes:
-            print(name, flush=True)
-            folder = save_model(Path(scratch, "shapes", name), SHAPES[name])
-            speed(folder, options.prompts, options.new_tokens, options.peer_batches)
+            print(f"{name}, {options.dtype}", flush=True)
+            speed(save_model(Path(scratch, "shapes", name), SHAPES[name]), options)
 
 
 if __name__ == "__main__":

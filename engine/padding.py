@@ -1,5 +1,6 @@
-"""Keeps matrix products on one kernel."""
+"""Keeps a row's products and sums from depending on how many rows there are."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,3 +11,12 @@ def pad_rows(matrix: Tensor, multiple: int = ROW_MULTIPLE) -> Tensor:
     """Appends zero rows. BLAS sums a few leftover rows in another order, which changes bits."""
     missing = -len(matrix) % multiple
     return functional.pad(matrix, (0, 0, 0, missing)) if missing else matrix
+
+
+def row_sums(terms: Tensor) -> Tensor:
+    """Over the last dimension. Use it in place of a product with a vector."""
+    if not terms.is_cpu:  # the order of a GPU's sum varies with the shape, far below fp32's digits
+        return terms.sum(-1, dtype=torch.float64).to(terms.dtype)
+    if terms.numel() == terms.shape[-1]:  # several threads would share a lone row
+        return terms.expand(2, *terms.shape).sum(-1)[0]
+    return terms.sum(-1)

@@ -298,3 +298,16 @@ class SiteOracle(Oracle):
                     stack.enter_context(module.register_forward_hook(after(index, kind)))
             tokens = torch.tensor([ids], device=DEVICE)
             return self.model(tokens, use_cache=False, logits_to_keep=last).logits[0].cpu()
+
+
+def attention_by_token(query, cache, slots, positions, scale, cap, window):
+    """Each query, [heads, width], over the slots of its own sequence, in double precision."""
+    output = torch.zeros_like(query)
+    for token, position in enumerate(map(int, positions)):
+        seen = slots[token, max(0, position + 1 - (window or position + 1)) : position + 1]
+        group = query.shape[1] // cache.shape[2]
+        keys, values = cache[seen.long()].double().repeat_interleave(group, 2).unbind(1)
+        scores = torch.einsum("hw,khw->hk", query[token].double(), keys) * scale
+        scores = scores if cap is None else (scores / cap).tanh() * cap
+        output[token] = torch.einsum("hk,khw->hw", scores.softmax(-1), values)
+    return output

@@ -142,7 +142,7 @@ def test_decoding_is_greedy_and_stops_at_either_end_token(tmp_path):
 
 def tokens_by_layer(model, prompts, arms, new_tokens):
     """How many tokens each layer computes."""
-    with mock.patch.object(model.network, "run", wraps=model.network.run) as run:
+    with mock.patch.object(model.network, "_up_to_last", wraps=model.network._up_to_last) as run:
         model.generate(prompts, arms, max_new_tokens=new_tokens)
     calls = [call.args for call in run.call_args_list]
     return [
@@ -256,7 +256,7 @@ def test_after_running_out_of_memory_the_batch_shrinks_and_goes_on(folder_of):
         assert model.generate(prompts, arms) == expected
         failing = {next(calls) + 1}
         torch.testing.assert_close(model.score(prompts, prompts, arms), scores, atol=0, rtol=0)
-        assert model.cache_bytes == 2**27
+        assert model.memory.bytes == 2**30, "it did not grow back"
         failing = range(10**9)
         with pytest.raises(CausalcheckError, match="even on a small batch"):
             model.generate(prompts)

@@ -116,7 +116,7 @@ def test_arms_stay_paired_and_a_strength_of_zero_repeats_the_baseline(model):
 
 
 def test_samples_of_a_prompt_share_its_prefill(model):
-    with mock.patch.object(model.network, "run", wraps=model.network.run) as run:
+    with mock.patch.object(model.network, "_up_to_last", wraps=model.network._up_to_last) as run:
         outputs = streamed(model, ["Hello"], [None], [(0, 0)] * 50, range(50), Sampling(0.3), 2)
     firsts = {each.tokens[0] for each in outputs if len(each.tokens) > 1}
     assert [len(call.args[1]) for call in run.call_args_list] == [6, len(firsts)]

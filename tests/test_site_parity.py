@@ -172,7 +172,7 @@ CHANGES = st.builds(
 )
 def test_any_rows_and_arms_within_any_budget(site_pair_of, rows, arms, slots):
     model, oracle = site_pair_of("qwen2")
-    model.cache_bytes, answer = slots * 1024, (70, 71)
+    model.memory.whole, answer = slots * 1024, (70, 71)
     given = [Row(tuple(oracle.ids(text)), arm, answer) for text, arm in rows]
     found = [each.log_probabilities for each in model.score_rows(given, list(map(edits, arms)))]
     expected = [

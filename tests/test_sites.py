@@ -101,7 +101,7 @@ def test_results_do_not_depend_on_the_batch(folder_of, family, dtype):
 
     together = measure(rows)
     assert [measure([row])[0] for row in rows[::3]] == together[::3]
-    model.cache_bytes = 20_000
+    model.memory.whole = 20_000
     assert measure(rows) == together
 
 
@@ -187,7 +187,7 @@ def test_each_source_runs_once_unless_its_values_outgrow_the_cache(folder_of):
         return {started[other] for other in others}
 
     assert runs() == {1}
-    model.cache_bytes = 5000
+    model.memory.whole = 5000
     assert min(runs()) > 1
 
 

@@ -88,7 +88,9 @@ def test_each_verb_takes_them_and_no_result_depends_on_the_other_arms(model):
 
 def test_a_strength_of_zero_changes_nothing_and_costs_nothing(model):
     def work(arms):
-        with mock.patch.object(model.network, "run", wraps=model.network.run) as run:
+        with mock.patch.object(
+            model.network, "_up_to_last", wraps=model.network._up_to_last
+        ) as run:
             outputs = model.generate(PROMPTS, arms, max_new_tokens=3)
         return outputs[-1], [(call.args[0], len(call.args[1])) for call in run.call_args_list]
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.padding import pad_rows
+from causalcheck.engine.padding import pad_rows, row_sums
 
 Normalization = Literal["none", "constant_norm_rescale", "layer_norm"]
 SublayerPoint = Literal["head", "attention", "neuron", "mlp"]
@@ -89,8 +89,7 @@ class Direction:
 
     def activation(self, hidden: Tensor) -> Tensor:
         """[tokens, width] to [tokens], in fp32 whatever the model's dtype."""
-        # A sum, not a matrix product, so that a token's value never depends on its batch.
-        value = (hidden.float() * self.read).sum(-1) + self.bias
+        value = row_sums(hidden.float() * self.read) + self.bias
         return value.relu() * (value > self.threshold) if self.gated else value
 
     def displacement(self, hidden: Tensor, change: Tensor) -> Tensor:
@@ -171,13 +170,14 @@ class SaeFeature(Direction):
 
     def _normalized(self, hidden: Tensor) -> tuple[Tensor, Tensor | float]:
         """The SAE's input, and the factor by which sae-lens scales its output back."""
-        hidden = hidden.float()
+        hidden, width = hidden.float(), hidden.shape[-1]
         if self.normalization == "constant_norm_rescale":
-            scale = hidden.norm(dim=-1, keepdim=True) / hidden.shape[-1] ** 0.5
+            scale = (row_sums(hidden.square())[..., None] / width).sqrt()
             return hidden / scale, scale
         if self.normalization == "layer_norm":
-            scale = hidden.std(dim=-1, keepdim=True)
-            return (hidden - hidden.mean(-1, keepdim=True)) / (scale + 1e-5), scale
+            centered = hidden - row_sums(hidden)[..., None] / width
+            scale = (row_sums(centered.square())[..., None] / (width - 1)).sqrt()
+            return centered / (scale + 1e-5), scale
         return hidden, 1.0
 
 

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Gain = Literal["after_rounding", "before_rounding", "plus_one"]
+"""How an RMS norm applies its weight: to values in the model's dtype, in fp32, or as 1 + weight."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Architecture:
     down_projection: str = "mlp.down_proj"
     output_norms: tuple[str, str] | None = None
     """Those that the attention's and the MLP's outputs pass on their way to the residual stream."""
+    gain: Gain = "after_rounding"
     large_scores: bool = False
     """Whether attention scores are so large that their rounding in fp32 shows in the logits."""
 
@@ -33,7 +38,9 @@ class Architecture:
 
 
 OUTPUT_NORMS = "post_attention_layernorm", "post_feedforward_layernorm"
-GEMMA2 = Architecture(mlp_norm="pre_feedforward_layernorm", output_norms=OUTPUT_NORMS)
+GEMMA2 = Architecture(
+    mlp_norm="pre_feedforward_layernorm", output_norms=OUTPUT_NORMS, gain="plus_one"
+)
 GEMMA3 = replace(
     GEMMA2, defaults={"num_hidden_layers": 26, "num_attention_heads": 8, "intermediate_size": 9216}
 )
@@ -63,7 +70,7 @@ ARCHITECTURES = {
         large_scores=True,
     ),
     "mistral": Architecture(refused=("layer_types",)),
-    "olmo2": Architecture(mlp_norm=None, output_norms=OUTPUT_NORMS),
+    "olmo2": Architecture(mlp_norm=None, output_norms=OUTPUT_NORMS, gain="before_rounding"),
     "phi3": Architecture(),
     "qwen2": Architecture(),
     "qwen3": Architecture(),

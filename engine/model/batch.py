@@ -1,6 +1,6 @@
 """The shared forward pass: rows of any prompt and arm, packed without padding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -16,11 +16,13 @@ from causalcheck.engine.model.bank import Phase
 from causalcheck.engine.model.editor import Editor, LayerEdit
 from causalcheck.engine.model.edits import AnyEdit, is_direct, is_frozen
 from causalcheck.engine.model.layer import Interior
-from causalcheck.engine.model.moves import TokenPlaces, distinct
+from causalcheck.engine.model.memory import Reads, logit_rows, room_in
+from causalcheck.engine.model.moves import Firing, TokenPlaces, distinct
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.patcher import Patcher
 from causalcheck.engine.model.queue import Queue, Row
 from causalcheck.engine.model.stage import Stage
+from causalcheck.engine.model.tiles import Queries
 from causalcheck.engine.model.transfer import take, upload
 
 TWIN = -1
@@ -36,10 +38,15 @@ class Job:
     arms: Sequence[Sequence[AnyEdit]]
     bos: int | None
     cache_bytes: int
+    """For keys and values, a step's working tensors and logits."""
     alignment: Alignment | None = None
     """Of the patches and ablations, if there are any."""
     with_clean: bool = False
     """Whether every row has a clean run beside it."""
+
+    @property
+    def logit_rows(self) -> int:
+        return logit_rows(self.network, self.cache_bytes)
 
 
 @dataclass(frozen=True)
@@ -63,14 +70,14 @@ class Output:
 
 
 class Batch:
-    """The running rows. Callers repeat `refill`, `step` and `retire` until none is left."""
+    """The running rows. Callers repeat `refill`, `step`, `settle` and `retire`."""
 
     def __init__(
         self,
         job: Job,
         indices: Sequence[int],
         patcher: Patcher | None,
-        read: Mapping[int, Sequence[ReadPoint]],
+        read: Reads,
         new_tokens: int,
     ) -> None:
         """Runs those rows as far as the highest layer in `read`, and returns the output of each."""
@@ -81,8 +88,10 @@ class Batch:
         self._direct = np.array([*map(is_direct, job.arms), False])
         self._twinned = (self._frozen | self._direct | job.with_clean).tolist()
         rows = {index: job.rows[index] for index in indices}
-        budget = job.cache_bytes // (network.slot_bytes * depth)
-        self._queue = Queue(rows, job.arms, self._twinned, new_tokens, budget)
+        room = room_in(job.cache_bytes, network, read, is_decoding=new_tokens > 0)
+        step_tokens = network.hardware.step_tokens
+        self._queue = Queue(rows, job.arms, self._twinned, new_tokens, room, step_tokens)
+        self._firing, self._row_of = Firing(0), np.zeros(0, int)
         self._editor = Editor(job.arms, patcher, network)
         given = max((len(row.prompt + row.continuation) for row in rows.values()), default=0)
         edited = {layer for layer in self._editor.layers if layer < depth}
@@ -102,17 +111,21 @@ class Batch:
                 ("length", int),
                 ("fed", int),  # tokens that have been through the network
                 ("fired", int),  # positions at which an edit changed the state
+                ("parted", bool),  # whether one ever did, if only in a token that was not kept
                 ("clean", int),  # offset of the clean row that runs beside it
-                ("tokens", int, (given + new_tokens,)),
+                ("tokens", np.int32, (given + new_tokens,)),
             ],
         )
 
     def refill(self) -> bool:
         """Starts as many waiting rows as fit, and says whether any row is running."""
-        if self._queue:
-            free = min(stage.reclaim() for stage in self._stages)
-            promised = (self.rows["prompt_length"] + self._new_tokens - self.rows["fed"]).sum()
-            self._start(self._queue.take(free - promised, self._job.network.hardware.step_tokens))
+        rows = self.rows
+        # A row's last token is never fed, which leaves it a slot for running one token twice.
+        promised = (rows["prompt_length"] + self._new_tokens - rows["fed"]).sum()
+        if self._queue.would_start(min(stage.most_free for stage in self._stages) - promised):
+            free = min(stage.reclaim() for stage in self._stages) - promised
+            if self._queue.would_start(free) and (taken := self._queue.take(free, len(rows))):
+                self._start(taken)
         return len(self.rows) > 0
 
     def step(self, predicting: bool = False) -> dict[int, Output]:
@@ -140,19 +153,22 @@ class Batch:
         states.requires_grad_(torch.is_grad_enabled())
         places = TokenPlaces(rows["index"][row], arm, position, phase, rows["prompt_length"][row])
         moves = self._editor.moves(places)
-        fired, outputs = np.zeros(len(row), bool), {}
+        is_guessing = network.hardware.guesses_firing and generated.all()
+        self._firing = Firing(len(row), rows["parted"][row] if is_guessing else None)
+        self._row_of, outputs = row, {}
         for stage in self._stages:
             # A direct arm's token attends as its clean twin, and so costs no attention at all.
             source = place[heads_from]
             computed, shared = stage.share(row, position, source)
             borrowed = shared[keys_from[computed]] if frozen.any() else None
-            plan = stage.plan(
-                row[computed], position[computed], phase[computed], generated[computed], borrowed
+            queries = Queries(
+                row[computed], position[computed], phase[computed], generated[computed]
             )
+            plan = stage.plan(queries, borrowed)
             hidden, positions = take(states, source[computed]), upload(position[computed], device)
 
             layer = stage.layers[-1]
-            edit, kept = LayerEdit(moves.get(layer, {}), fired), self._read.get(layer, ())
+            edit, kept = LayerEdit(moves.get(layer, {}), self._firing), self._read.get(layer, ())
             wanted = predicts if stage is self._stages[-1] else None
             if edit.is_inside or wanted is not None or (source != place).any():
                 entering, heads = network.run_to_heads(stage.layers, hidden, positions, plan)
@@ -167,14 +183,26 @@ class Batch:
             states, place = edit.apply("output", (states, place), unedited.at)
             if layer in self._read:
                 outputs[layer] = replace(unedited, states=states, place=place)
-        rows["fired"] += np.bincount(row[fired], minlength=len(rows))
-        rows["fed"] = rows["length"]
         return outputs
 
-    def append(self, tokens: Indices) -> None:
-        """Gives each row its next token."""
-        self.rows["tokens"][np.arange(len(tokens)), self.rows["length"]] = tokens
-        self.rows["length"] += 1
+    def settle(self) -> NDArray[np.bool_]:
+        """Ends a step, and says which rows' outputs hold.
+
+        A step may guess that an edit which has never fired in a row will not now. Where it did,
+        the row feeds the same token again in the next step. That happens to a row at most once.
+        """
+        rows, is_guess = self.rows, self._firing.expected is not None
+        fired = np.bincount(self._row_of[self._firing.fired()], minlength=len(rows))
+        holds: NDArray[np.bool_] = rows["parted"] | (fired == 0) | (not is_guess)
+        rows["parted"] |= fired > 0
+        rows["fired"] += fired * holds
+        rows["fed"][holds] = rows["length"][holds]
+        return holds
+
+    def append(self, tokens: Indices, chosen: NDArray[np.bool_]) -> None:
+        """Gives each chosen row its next token."""
+        self.rows["tokens"][chosen, self.rows["length"][chosen]] = tokens[chosen]
+        self.rows["length"] += chosen
 
     def retire(self, finished: NDArray[np.bool_]) -> None:
         if finished.any():
@@ -184,7 +212,7 @@ class Batch:
 
     def release(self) -> None:
         """Frees the cache and the edits' targets, before another batch needs the memory."""
-        del self._stages, self._editor
+        del self._stages, self._editor, self._firing
 
     def _start(self, indices: list[int]) -> None:
         rows = [self._job.rows[index] for index in indices]
@@ -199,7 +227,8 @@ class Batch:
             index = indices[place] if place < len(rows) else TWIN
             tokens, ahead = row.prompt + row.continuation, clean.get(place, place) - place
             # Padding repeats the first token, which the repetition penalty covers anyway.
-            started[place] = index, row.arm, len(row.prompt), len(tokens), 0, 0, ahead, tokens[0]
+            sizes = len(row.prompt), len(tokens)
+            started[place] = index, row.arm, *sizes, 0, 0, False, ahead, tokens[0]
             started["tokens"][place, : len(tokens)] = tokens
         self.rows = np.concatenate((self.rows, started))
         for stage in self._stages:

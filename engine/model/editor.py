@@ -13,7 +13,7 @@ from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.bank import Bank, banks, feature_move
 from causalcheck.engine.model.edits import AnyEdit, SetFeatures
 from causalcheck.engine.model.layer import Interior, Layer
-from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces, distinct
+from causalcheck.engine.model.moves import NO_EDIT, Firing, Move, Reader, TokenPlaces, distinct
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.patcher import Patcher
 from causalcheck.engine.model.setter import setters
@@ -62,10 +62,11 @@ class Editor:
 
 
 class LayerEdit:
-    """One step's moves in one layer. It marks in `fired` the tokens that they change."""
+    """One step's moves in one layer."""
 
-    def __init__(self, moves: Mapping[ReadPoint, list[Move]], fired: NDArray[np.bool_]) -> None:
-        self._moves, self._fired = moves, fired
+    def __init__(self, moves: Mapping[ReadPoint, list[Move]], firing: Firing) -> None:
+        self._moves = {point: list(map(firing.split, here)) for point, here in moves.items()}
+        self._firing = firing
         self.is_inside = bool(moves.keys() - {"output"})
 
     def finish(
@@ -81,7 +82,7 @@ class LayerEdit:
         later = {point: moves for point, moves in self._moves.items() if point != "head"}
         # An edit counts as fired even where nothing reads its result.
         touched = [move.key != NO_EDIT for moves in later.values() for move in moves]
-        needed = np.ones_like(self._fired) if wanted is None else np.any([wanted, *touched], 0)
+        needed = np.ones(len(heads[1]), bool) if wanted is None else np.any([wanted, *touched], 0)
         tokens = np.flatnonzero(needed)
         later.pop("output", None)
         _, unedited = distinct(inputs[1][tokens], heads[1][tokens])
@@ -93,8 +94,11 @@ class LayerEdit:
             for move in moves:
                 own = np.flatnonzero(move.key[computed] != NO_EDIT)
                 after, differs = move.of(take(values, own), computed[own], _nothing_earlier)
-                changed[own] |= differs
-                values = values.index_copy(0, upload(own, values.device), after)
+                here = move.key[tokens] != NO_EDIT
+                parted = self._firing.parted(differs, tokens[here], own.searchsorted(which[here]))
+                changed[own] |= parted
+                used = take(after, np.flatnonzero(parted))
+                values = values.index_copy(0, upload(own[parted], values.device), used)
             return values
 
         states, interior = layer.finish(
@@ -103,7 +107,6 @@ class LayerEdit:
             {point: partial(edit, moves) for point, moves in later.items()},
             kept,
         )
-        self._fired[tokens] |= changed[which]
         # Tokens that an edit parted but did not change come together again.
         one, like = distinct(unedited[first], np.where(changed, np.arange(len(first)), NO_EDIT))
         place = np.zeros(len(needed), int)
@@ -113,8 +116,7 @@ class LayerEdit:
     def apply(self, point: ReadPoint, spread: Spread, read: Reader) -> Spread:
         values, place = spread
         for move in self._moves.get(point, ()):
-            values, place = move.apply(values, place, read)
-        self._fired |= place != spread[1]
+            values, place = move.apply(values, place, read, self._firing)
         return values, place
 
 

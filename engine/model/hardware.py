@@ -1,6 +1,9 @@
 """The device, dtype and memory to use."""
 
+import os
 import platform
+import shutil
+import subprocess
 from dataclasses import dataclass
 from importlib.metadata import distributions, version
 from typing import Self
@@ -9,10 +12,13 @@ import psutil
 import torch
 
 from causalcheck.engine.digest import digest
-from causalcheck.engine.errors import CausalcheckError, suggest
+from causalcheck.engine.errors import CausalcheckError, first_line, suggest
+from causalcheck.engine.model.kernels.check import kernels_work
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 GIB = 2**30
+GPU_SHARE = 0.85
+"""Of its free memory. The rest is for fragments, and for the kernels' own needs."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +61,24 @@ class Hardware:
     @property
     def libraries(self) -> dict[str, str]:
         """The versions of a GPU's kernels, which can change while torch's does not."""
-        installed = distributions() if self.is_gpu else ()
-        return {each.name: each.version for each in installed if each.name.startswith("nvidia")}
+        if not self.is_gpu:
+            return {}
+        makers = ("nvidia", "triton") if self.has_kernels else ("nvidia",)
+        # A broken install can leave a folder with no metadata in it.
+        named = (each.metadata for each in distributions() if each.read_text("METADATA"))
+        return {m["Name"]: m["Version"] for m in named if m.get("Name", "").startswith(makers)}
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the engine's Triton kernels are used. The first call checks them."""
+        return self.is_gpu and kernels_work(torch.device(self.device_name), self.dtype)
 
     @property
     def signature(self) -> str:
         """One line on all that decides a model's numbers, besides its files."""
         versions = [f"{name} {version(name)}" for name in ("torch", "transformers", "tokenizers")]
         kernels = [f"NVIDIA libraries {digest(self.libraries)[:8]}"] if self.is_gpu else []
+        kernels += ["Triton kernels"] if self.has_kernels else []
         return ", ".join([self.dtype_name, self.kind, *versions, *kernels])
 
     @property
@@ -74,13 +90,23 @@ class Hardware:
 
     @property
     def tile_rows(self) -> int | None:
-        """The one size of every matrix product, where kernels would vary with the size."""
-        return 512 if self.is_gpu else None
+        """The one size of every matrix product, where PyTorch's kernels would vary with it."""
+        return 256 if self.is_gpu else None
+
+    @property
+    def row_block(self) -> int:
+        """A product pads its rows to a multiple of at most this."""
+        return 128 if self.is_gpu else 8
 
     @property
     def key_multiple(self) -> int:
         """Keys are padded to this. Each padded length costs a GPU its own kernel launches."""
         return 64 if self.is_gpu else 16
+
+    @property
+    def guesses_firing(self) -> bool:
+        """Whether to wait at each edit, to learn if it fired, costs more than a wrong guess."""
+        return self.is_gpu
 
     @property
     def may_vary_with_the_batch(self) -> bool:
@@ -95,17 +121,20 @@ class Hardware:
     @property
     def scratch_bytes(self) -> int:
         """The most keys and values to gather at once. On a CPU they should stay in its cache."""
-        return GIB if self.is_gpu else 8 * 2**20
+        return 2**28 if self.is_gpu else 2**23
 
     @property
     def logit_rows(self) -> int:
-        """Tokens whose logits are held at once."""
+        """Tokens whose logits are worth making at once."""
         return 1024 if self.is_gpu else 256
 
     def cache_bytes(self, weight_bytes: int) -> int:
-        """The memory for keys and values, once the weights are loaded."""
+        """The memory for keys, values and working tensors, beside what is loaded by now."""
         if self.is_gpu:
-            return torch.cuda.mem_get_info(self.device)[0] * 2 // 3
+            unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
+                self.device
+            )
+            return int((torch.cuda.mem_get_info(self.device)[0] + unused) * GPU_SHARE)
         # Enough for several hundred rows, past which a CPU gains little.
         return min(psutil.virtual_memory().available // 3, max(GIB, 2 * weight_bytes))
 
@@ -118,13 +147,44 @@ def take_share(seat: int, workers: int) -> None:
 
 
 def _device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    if not (is_usable := torch.cuda.is_available()):
+        _refuse_an_unusable_gpu()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        name = "cuda" if is_usable else "cpu"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if is_usable else []
     present = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if name not in present:
         raise CausalcheckError(f"No device '{name}' here. {suggest(name, ['auto', *present])}")
+    if name != "cpu":
+        try:
+            torch.ones(1, device=name)  # a torch may see a GPU that it has no code for
+        except RuntimeError as error:
+            raise _unusable(torch.cuda.get_device_name(name), first_line(error)) from error
     return torch.device(name)
+
+
+def _refuse_an_unusable_gpu() -> None:
+    """A study that was meant for a GPU would take weeks on the CPU."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    found = subprocess.run(query, capture_output=True, text=True, check=False)
+    if "mismatch" in found.stdout:
+        raise _unusable("GPU", "the driver was updated, and needs a restart of the machine")
+    if found.returncode == 0 and found.stdout.strip():
+        gpu, _, driver = found.stdout.splitlines()[0].rpartition(", ")
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU alone"
+        raise _unusable(gpu, f"it is built for {build}, and the driver is version {driver}")
+
+
+def _unusable(gpu: str, cause: str) -> CausalcheckError:
+    return CausalcheckError(
+        f"torch {torch.__version__} cannot use this machine's {gpu}: {cause}. Install a torch that "
+        "fits the driver: `uv pip install --torch-backend=auto --reinstall-package=torch torch`. "
+        "To run on the CPU all the same, set model.device=cpu."
+    )
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -16,8 +16,9 @@ from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.architecture import Architecture
+from causalcheck.engine.model.norms import epsilon_of
 from causalcheck.engine.model.transfer import take
-from causalcheck.engine.padding import pad_rows
+from causalcheck.engine.padding import pad_rows, row_sums
 
 Taps = Mapping[ReadPoint, Callable[[Tensor], Tensor]]
 """By point, what to do to its values, [tokens and padding, width], as the layer runs."""
@@ -43,12 +44,11 @@ class Interior:
             raise CausalcheckError(
                 "This model has no norm before its MLPs. Use a transcoder of the MLP's input."
             )
-        residual = residual.float()
+        residual, width = residual.float(), residual.shape[1]
         if isinstance(self.norm, nn.LayerNorm):
-            residual = residual - residual.mean(-1, keepdim=True)
-        epsilon = self.norm.eps if hasattr(self.norm, "eps") else self.norm.variance_epsilon
-        normalized: Tensor = residual * (residual.square().mean(-1, keepdim=True) + epsilon).rsqrt()
-        return normalized
+            residual = residual - row_sums(residual)[:, None] / width
+        variance = row_sums(residual.square())[:, None] / width
+        return residual * (variance + epsilon_of(self.norm)).rsqrt()
 
     def without_mlp(self, places: Indices) -> Tensor:
         """The layer's output, less what its MLP adds."""

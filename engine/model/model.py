@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -17,10 +16,11 @@ from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.model import checks, verbs
 from causalcheck.engine.model.alignment import Alignment, Pairing
 from causalcheck.engine.model.batch import Job
+from causalcheck.engine.model.budget import Budget
 from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.edits import Arm, SiteEdit, edits_of, is_direct, is_frozen
-from causalcheck.engine.model.hardware import GIB, Hardware
+from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.sampling import Sampling
@@ -28,7 +28,6 @@ from causalcheck.engine.model.tokenizer import Text, Tokenizer, Tokens
 
 T = TypeVar("T")
 
-SMALLEST_CACHE = 2**24
 OVERFLOW = (
     "The model gave non-finite values, so nothing can be measured. "
     "Use the dtype bfloat16 or float32, or a smaller edit."
@@ -60,8 +59,7 @@ class Model:
                 "Free the device, or use a smaller dtype."
             ) from None
         self.tokenizer = Tokenizer(folder, self.network.context)
-        automatic = hardware.cache_bytes(self.network.weight_bytes)
-        self.cache_bytes = automatic if cache_gb is None else int(cache_gb * GIB)
+        self.memory = Budget(self.network, cache_gb)
         self.largest_batch = 0
         """The most rows that have been generated together."""
 
@@ -75,7 +73,7 @@ class Model:
         revision: str | None = None,
         cache_gb: float | None = None,
     ) -> Self:
-        """Loads a hub name or a folder. `cache_gb` bounds keys and values, and so the batch."""
+        """Loads a hub name or a folder. `cache_gb` bounds the memory beside the weights."""
         hardware = Hardware.choose(device, dtype)
         return cls(find_checkpoint(name, revision), hardware, cache_gb)
 
@@ -145,11 +143,14 @@ class Model:
             index: Row(encoded[prompt], arm, sample=int(samples[index]))
             for index, (arm, prompt) in enumerate(pairs)
         }
-        while True:
-            with self._shrinking():
+        while waiting:
+            with self.memory.attempt():
                 indices = list(waiting)
+                if self.memory.is_shrunk:  # a part at a time, for the batch to grow back after it
+                    indices.sort(key=lambda index: waiting[index].prompt)
+                    indices = indices[: (len(indices) + 1) // 2]
                 pairing = Pairing([pairs[index][1] for index in indices], len(prompts), chat)
-                job = self._job(list(waiting.values()), arms, pairing)
+                job = self._job([waiting[index] for index in indices], arms, pairing)
                 for running, rows in verbs.decode(
                     job, max_new_tokens, repetition_penalty, sampling or Sampling(), progress
                 ):
@@ -159,7 +160,6 @@ class Model:
                         del waiting[index]
                     if finished:
                         yield finished
-                return
 
     def score(
         self,
@@ -270,11 +270,11 @@ class Model:
         logits, finite = self.network.logits(states.to(self.network.hardware.device))
         if not finite.all():
             raise CausalcheckError(OVERFLOW)
-        return logits.log_softmax(-1)
+        return logits.sub_(verbs.log_normalizer(logits)[:, None])
 
     def gradients(self, row: Row, layers: Sequence[int], arm: Arm) -> dict[int, Tensor]:
         """Of a continuation's log-probability, by each layer's output: [tokens, width]."""
-        return verbs.gradients(self._job([row], [arm]), layers)
+        return self._run(lambda job: verbs.gradients(job, layers), [row], [arm])
 
     def activations(
         self,
@@ -364,21 +364,8 @@ class Model:
         pairing: Pairing | None = None,
     ) -> T:
         while True:
-            with self._shrinking():
+            with self.memory.attempt():
                 return verb(self._job(rows, arms, pairing))
-
-    @contextmanager
-    def _shrinking(self) -> Iterator[None]:
-        """Swallows running out of device memory, and halves the batch for the next try."""
-        try:
-            yield
-        except torch.OutOfMemoryError:
-            if self.cache_bytes < SMALLEST_CACHE:
-                raise CausalcheckError(
-                    "The device runs out of memory even on a small batch. Free it, shorten the "
-                    "prompts, or use model.dtype=bfloat16."
-                ) from None
-            self.cache_bytes //= 2
 
     def _job(self, rows: Sequence[Row], arms: Sequence[Arm], pairing: Pairing | None = None) -> Job:
         edits, alignment = [edits_of(arm) for arm in arms], None
@@ -386,7 +373,7 @@ class Model:
         if any(isinstance(edit, SiteEdit) for arm in edits for edit in arm):
             alignment = Alignment(rows, edits, pairing or _one_each(rows), self.tokenizer)
             checks.check_tokens(self.network, {p for mean in alignment.means.values for p in mean})
-        return Job(self.network, rows, edits, self.tokenizer.bos, self.cache_bytes, alignment)
+        return Job(self.network, rows, edits, self.tokenizer.bos, self.memory.bytes, alignment)
 
     def _generation(self, row: verbs.Decoded) -> Generation:
         spoken = row.tokens if row.stop == "length" else row.tokens[:-1]

@@ -14,10 +14,11 @@ from causalcheck.engine.model.attention import AttentionPlan, shared_attention
 from causalcheck.engine.model.checkpoint import shape_of
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.layer import Interior, Layer
+from causalcheck.engine.model.norms import with_fused_norms
 from causalcheck.engine.model.products import with_own_products
 from causalcheck.engine.model.sites import SiteKind
 from causalcheck.engine.model.weights import Adapted, load_model
-from causalcheck.engine.padding import pad_rows
+from causalcheck.engine.padding import pad_rows, row_sums
 
 ATTENTION = "causalcheck"
 # The other kinds change with the longest sequence in the batch. So does longrope, but only past
@@ -30,7 +31,7 @@ class Network:
         from transformers import AttentionInterface
 
         AttentionInterface.register(ATTENTION, shared_attention)
-        model = load_model(folder, hardware.dtype)
+        model = load_model(folder, hardware.dtype, hardware.device)
         self.hardware = hardware
         self._decoder = model.get_decoder().to(hardware.device)
         self._decoder.set_attn_implementation(ATTENTION)
@@ -64,6 +65,8 @@ class Network:
         self.slot_bytes = torch.Size(self.slot_shape).numel() * hardware.dtype.itemsize
         self.weight_bytes: int = sum(weight.nbytes for weight in self._decoder.parameters())
         with_own_products(self._decoder, hardware)
+        if hardware.has_kernels:
+            with_fused_norms(self._decoder, self.parts.gain)
         self.layers = [Layer(layer, self.parts) for layer in layers]
         head = model.get_output_embeddings().to(hardware.device)
         self._head: Any = with_own_products(head, hardware)
@@ -105,8 +108,7 @@ class Network:
             logits, finite = self.logits(hidden)
             return logits.gather(1, tokens), finite
         normed = self._normed(hidden)[: len(hidden), None].float()
-        # A sum, not a matrix product, so that a logit never depends on its batch.
-        return self._capped((normed * self._head.weight[tokens].float()).sum(-1))
+        return self._capped(row_sums(normed * self._head.weight[tokens].float()))
 
     def _normed(self, hidden: Tensor) -> Tensor:
         normed: Tensor = self._part(self.parts.final_norm)(pad_rows(hidden))

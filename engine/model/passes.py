@@ -10,13 +10,11 @@ from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.alignment import Alignment, LayerPart
 from causalcheck.engine.model.batch import TWIN, Batch, Job, Output
+from causalcheck.engine.model.memory import Reads
 from causalcheck.engine.model.patcher import Patcher, TargetValues, read_point
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.transfer import take, upload
 from causalcheck.engine.progress import progress_bar
-
-Reads = Mapping[int, Sequence[ReadPoint]]
-"""The layers whose outputs are wanted, each with the points inside it that will be read."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,8 @@ class Fed:
 
 def running(job: Job, reads: Reads, new_tokens: int = 0) -> Iterator[Batch]:
     """Yields the batch before each step, until no row is left."""
+    if job.alignment is not None:  # the other half is for the edits' targets
+        job = replace(job, cache_bytes=job.cache_bytes // 2)
     for rows, patcher in _rounds(job, max(reads) + 1):
         batch = Batch(job, rows, patcher, reads, new_tokens)
         while batch.refill():
@@ -52,13 +52,15 @@ def single_pass(
             spans, count = np.split(np.arange(ends[-1]), ends[:-1]), len(indices)
             clean = [spans[row + ahead] for row, ahead in enumerate(batch.rows["clean"][:count])]
             outputs = batch.step(predicting)
+            batch.settle()
             yield Fed(indices, spans[:count], clean, outputs, batch.rows["fired"][:count].tolist())
+            outputs.clear()  # the caller still holds this step while the next one runs
             bar.update(count)
             batch.retire(np.ones(len(ends), bool))
 
 
 def _rounds(job: Job, depth: int) -> Iterator[tuple[Sequence[int], Patcher | None]]:
-    """One round, unless the edits' targets would take more memory than the cache."""
+    """One round, unless the edits' targets would take more than the job's memory."""
     if (alignment := job.alignment) is None:
         yield range(len(job.rows)), None
         return

@@ -15,6 +15,7 @@ from causalcheck.engine.model.architecture import Shape
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
 from causalcheck.engine.model.sites import SiteKind
 from causalcheck.engine.model.transfer import take, upload
+from causalcheck.engine.padding import row_sums
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,7 @@ class Patcher:
             chosen, along = self._directions(part, aim[edits], *old.shape[1:])
             if along.any():
                 unit = upload(along, device)[:, None]
-                # A sum, not a matrix product, so that an edit never depends on its batch.
-                projected = old + ((new - old) * unit).sum(-1, keepdim=True) * unit
+                projected = old + row_sums((new - old) * unit)[..., None] * unit
                 new = projected.where(unit.any(-1, keepdim=True), new)
             new = new.where(upload(chosen, device)[:, :, None], old)
             values = values.index_copy(0, upload(own, device), new)

@@ -27,7 +27,25 @@ def with_own_products(module: nn.Module, hardware: Hardware) -> nn.Module:
         return module
     if hardware.packs_weights and linear.weight.numel() >= FEWEST_WEIGHTS:
         return PackedLinear(linear)
+    if hardware.has_kernels:
+        return KernelLinear(linear)
     return TiledLinear(linear, hardware.tile_rows) if hardware.tile_rows else linear
+
+
+class KernelLinear(nn.Module):
+    """A product by the GPU's kernel, which pads its rows to a block and no further."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        from causalcheck.engine.model.kernels import product
+
+        if torch.is_grad_enabled():
+            return functional.linear(inputs, self.weight, self.bias)
+        outputs = product.product(inputs.flatten(0, -2), self.weight, self.bias)
+        return outputs.view(*inputs.shape[:-1], -1)
 
 
 class TiledLinear(nn.Module):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from causalcheck.engine.model.edits import AnyEdit, VectorEdit
+from causalcheck.engine.model.memory import Room
 
 
 @dataclass(frozen=True)
@@ -38,31 +39,37 @@ class Queue:
         arms: Sequence[Sequence[AnyEdit]],
         twinned: Sequence[bool],
         new_tokens: int,
-        budget: int,
+        room: Room,
+        step_tokens: int,
     ) -> None:
-        """`budget` counts cache slots. A row that needs more than that still runs, alone.
+        """A row that needs more than the room still runs, alone. A step aims at `step_tokens`.
 
         `twinned` says of each arm whether its rows need a clean run beside them.
         """
-        self._families = deque(_families(rows, arms, twinned, new_tokens, budget))
+        self._families = deque(_families(rows, arms, twinned, new_tokens, room))
+        self._room, self._step_tokens = room, step_tokens
         slots = [family.slots for family in self._families]
-        self.capacity = max([min(budget, sum(slots)), *slots])
+        at_once = sum(slots) if new_tokens else min(sum(slots), step_tokens + max(slots, default=0))
+        self.capacity = max([min(room.slots, at_once), *slots])
         self._waiting_slots = sum(slots)
 
-    def __bool__(self) -> bool:
-        return bool(self._families)
+    def would_start(self, free: int) -> bool:
+        """Prompts share their common start only within a step, so wait until several fit."""
+        return bool(self._families) and free >= min(self.capacity // 8, self._waiting_slots)
 
-    def take(self, room: int, step_tokens: int) -> list[int]:
-        """The rows to start now, given `room` slots that no running row can come to need."""
-        # Prompts share their common start only within a step, so wait until several fit.
-        if room < min(self.capacity // 8, self._waiting_slots):
-            return []
+    def take(self, free: int, running: int) -> list[int]:
+        """The rows to start now, given `free` slots that none of the running rows can need."""
         taken: list[int] = []
-        while self._families and self._families[0].slots <= room and step_tokens > 0:
-            family = self._families.popleft()
-            taken += family.rows
-            room -= family.slots
-            step_tokens -= family.first_step_tokens
+        fed = 0
+        while self._families and self._families[0].slots <= free and fed < self._step_tokens:
+            family = self._families[0]
+            if (
+                taken or running
+            ) and running + fed + family.first_step_tokens > self._room.step_tokens:
+                break
+            taken += self._families.popleft().rows
+            free -= family.slots
+            fed += family.first_step_tokens
             self._waiting_slots -= family.slots
         return taken
 
@@ -85,7 +92,7 @@ def _families(
     arms: Sequence[Sequence[AnyEdit]],
     twinned: Sequence[bool],
     new_tokens: int,
-    budget: int,
+    room: Room,
 ) -> Iterator[Family]:
     edited = {index: _edited_tokens(row, arms[row.arm]) for index, row in rows.items()}
     # Sorting puts prompts that start alike side by side, and in each the arms that share it first.
@@ -95,7 +102,8 @@ def _families(
         for index in indices:
             row = rows[index]
             own = edited[index] + len(row.continuation)
-            if family.rows and family.slots + own + new_tokens > budget:
+            is_full = family.slots + own + new_tokens > room.slots
+            if family.rows and (is_full or family.first_step_tokens + own > room.step_tokens):
                 yield family
                 family = Family()
             if not family.rows:

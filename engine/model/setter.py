@@ -13,7 +13,8 @@ from causalcheck.engine.features.feature_set import SHAPE, Indices
 from causalcheck.engine.features.transcoder import Transcoder, jump_relu
 from causalcheck.engine.model.edits import SetFeatures
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
-from causalcheck.engine.model.transfer import upload
+from causalcheck.engine.model.transfer import send, take, upload
+from causalcheck.engine.padding import row_sums
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,16 @@ class Setter:
         edits = np.arange(len(token)) + (first - offsets[:-1])[token]
         used, feature = np.unique(self.index[edits], return_inverse=True)
         weights = transcoder.W_enc, transcoder.b_enc, transcoder.threshold, transcoder.W_dec
-        W_enc, b_enc, threshold, W_dec = (w[torch.as_tensor(used)].to(inputs) for w in weights)
+        W_enc, b_enc, threshold, W_dec = (
+            send(take(w, used), inputs.device).float() for w in weights
+        )
         arrays = token, feature, offsets[:-1], self.value[edits], position[token] > 0
         tokens, features, starts, value, counts = (upload(a, inputs.device) for a in arrays)
 
-        # Sums, not matrix products, so that an edit never depends on its batch.
         size = max(1, scratch_bytes // (8 * inputs[0].nbytes))
         chunks = zip(features.split(size), tokens.split(size), strict=True)
         read = torch.cat(
-            [W_enc.index_select(0, f).mul_(inputs.index_select(0, t)).sum(-1) for f, t in chunks]
+            [row_sums(W_enc.index_select(0, f).mul_(inputs.index_select(0, t))) for f, t in chunks]
         )
         # As in circuit-tracer, activations at position 0 count as zero.
         current = jump_relu(read + b_enc[features], threshold[features]) * counts

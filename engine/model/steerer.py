@@ -15,6 +15,7 @@ from causalcheck.engine.model.edits import AnyEdit, At, Steer, VectorEdit
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
 from causalcheck.engine.model.transfer import take, upload
 from causalcheck.engine.model.vectors import Vector
+from causalcheck.engine.padding import row_sums
 
 
 class Steerer:
@@ -46,8 +47,7 @@ class Steerer:
             values, vectors = values.float(), take(self._vectors, self._vector[entry[tokens]])
             if self._adds:
                 return values + upload(self._strength[entry[tokens], None], values.device) * vectors
-            # A sum, not a matrix product, so that an edit never depends on its batch.
-            return values - (values * vectors).sum(-1, keepdim=True) * vectors
+            return values - row_sums(values * vectors)[:, None] * vectors
 
         return Move(np.where(touched, entry, NO_EDIT), moved)
 

@@ -11,8 +11,12 @@ from causalcheck.engine.features.feature_set import Indices
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    return send(torch.from_numpy(np.ascontiguousarray(array)), device)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    is_leaving = tensor.is_cpu and device.type != "cpu"
+    return tensor.pin_memory().to(device, non_blocking=True) if is_leaving else tensor.to(device)
 
 
 def take(tensor: Tensor, indices: Indices) -> Tensor:

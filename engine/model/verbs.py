@@ -19,7 +19,7 @@ from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.passes import Fed, running, single_pass
 from causalcheck.engine.model.sampling import Sampling
 from causalcheck.engine.model.transfer import take, upload
-from causalcheck.engine.padding import pad_rows
+from causalcheck.engine.padding import row_sums
 from causalcheck.engine.progress import progress_bar
 
 Stop = Literal["end_token", "length", "non_finite"]
@@ -58,10 +58,11 @@ def decode(
             started = unstarted & {job.rows[i].prompt for i in rows["index"][rows["fed"] == 0]}
             unstarted -= started
             newest = (rows["length"] - rows["fed"]).cumsum() - 1
-            output = batch.step()[last]
+            output = batch.step(predicting=bool((rows["fed"] == 0).any()))[last]
             states, place = output.states, output.place[newest]
-            tokens = _next_tokens(network, states, place, rows, penalty, sampling, keys)
-            batch.append(tokens)
+            tokens = _next_tokens(job, states, place, rows, penalty, sampling, keys)
+            holds = batch.settle()
+            batch.append(tokens, holds)
 
             left = rows["prompt_length"] + new_tokens - rows["length"]
             stop = np.select(
@@ -69,9 +70,9 @@ def decode(
                 ["non_finite", "end_token", "length"],
                 default="",
             )
-            finished = stop != ""
+            finished = (stop != "") & holds
             batch.retire(finished)
-            bar.update(sum(map(len, started)) + len(rows) + int(left[finished].sum()))
+            bar.update(sum(map(len, started)) + int(holds.sum() + left[finished].sum()))
             yield (
                 len(rows),
                 [
@@ -92,7 +93,7 @@ def score(job: Job, label: str | None) -> list[Scored]:
     results: dict[int, Scored] = {}
     for fed, output, predicting in _predictions(job, label):
         answers = [job.rows[index].continuation for index in fed.indices]
-        each = _answer_scores(job.network, output, predicting, answers)
+        each = _answer_scores(job, output, predicting, answers)
         ends = output.place[[tokens[0] for tokens in predicting]]
         scored = map(Scored, each, take(output.states, ends).cpu(), fed.fired)
         results.update(zip(fed.indices, scored, strict=True))
@@ -109,10 +110,10 @@ def totals(job: Job, rivals: Mapping[int, int], label: str | None) -> list[tuple
     results: dict[int, tuple[float, int]] = {}
     for fed, output, predicting in _predictions(job, label):
         answers = [() if i in rivals else job.rows[i].continuation for i in fed.indices]
-        scores = _answer_scores(network, output, predicting, answers)
+        scores = _answer_scores(job, output, predicting, answers)
         values = np.array([float(each.double().sum()) if len(each) else 0.0 for each in scores])
         paired = np.flatnonzero([index in rivals for index in fed.indices])
-        for chunk in _chunks(network, paired):
+        for chunk in _chunks(job, paired):
             states = take(output.states, output.place[[predicting[row][0] for row in chunk]])
             indices = [fed.indices[row] for row in chunk]
             pairs = np.array([(job.rows[i].continuation[0], rivals[i]) for i in indices])
@@ -132,7 +133,7 @@ def divergences(job: Job, label: str | None) -> list[tuple[float, int]]:
         clean, edited = (output.place[np.concatenate(tokens)] for tokens in (twins, predicting))
         first, which = distinct(clean, edited)
         values = np.zeros(len(first))
-        for chunk in _chunks(network, np.arange(len(first))):
+        for chunk in _chunks(job, np.arange(len(first))):
             places = clean[first[chunk]], edited[first[chunk]]
             values[chunk] = _divergence(network, output.states, *places).cpu().numpy()
         by_row = np.split(values[which], np.cumsum(list(map(len, predicting)))[:-1])
@@ -151,9 +152,7 @@ def divergences_between(job: Job, label: str | None) -> list[tuple[float, int]]:
     results, half = [], len(job.rows) // 2
     for (edited, fired), (clean, _) in ((states[i], states[half + i]) for i in range(half)):
         both, places = torch.cat([clean, edited]), np.arange(len(clean))
-        values = [
-            _divergence(job.network, both, p, p + len(clean)) for p in _chunks(job.network, places)
-        ]
+        values = [_divergence(job.network, both, p, p + len(clean)) for p in _chunks(job, places)]
         results.append((float(torch.cat(values).mean()), fired))
     return results
 
@@ -162,10 +161,10 @@ def divergences_between(job: Job, label: str | None) -> list[tuple[float, int]]:
 def gradients(job: Job, layers: Sequence[int]) -> dict[int, Tensor]:
     """For a job of one row: its continuation's log-probability, by each layer's output."""
     [row], last = job.rows, job.network.depth - 1
-    [fed] = single_pass(_without_last_token(job), dict.fromkeys([*layers, last], ()), None)
+    fed = next(single_pass(_without_last_token(job), dict.fromkeys([*layers, last], ()), None))
     [span], outputs = fed.spans, fed.outputs
     predicting, targets = span[len(row.prompt) - 1 :], np.array(row.continuation)
-    total = _log_probabilities(job.network, outputs[last], predicting, targets).sum()
+    total = _log_probabilities(job, outputs[last], predicting, targets).sum()
     found = torch.autograd.grad(total, [outputs[layer].states for layer in layers])
     return {
         layer: take(gradient, outputs[layer].place[span]).float().cpu()
@@ -210,11 +209,11 @@ def _predictions(job: Job, label: str | None) -> Iterator[tuple[Fed, Output, lis
 
 
 def _answer_scores(
-    network: Network, output: Output, predicting: list[Indices], answers: list[tuple[int, ...]]
+    job: Job, output: Output, predicting: list[Indices], answers: list[tuple[int, ...]]
 ) -> Sequence[Tensor]:
     tokens = [each[: len(answer)] for each, answer in zip(predicting, answers, strict=True)]
     targets = np.array([token for answer in answers for token in answer], int)
-    values = _log_probabilities(network, output, np.concatenate(tokens), targets)
+    values = _log_probabilities(job, output, np.concatenate(tokens), targets)
     return list(values.split(list(map(len, answers))))
 
 
@@ -222,29 +221,32 @@ def _divergence(network: Network, states: Tensor, clean: Indices, edited: Indice
     """KL(clean || edited) for each pair of places; NaN on overflow."""
     places, which = np.unique([clean, edited], return_inverse=True)
     logs, finite = network.logits(take(states, places))
-    logs = logs.log_softmax(-1).masked_fill_(~finite[:, None], torch.nan)
+    logs.sub_(log_normalizer(logs).where(finite, torch.nan)[:, None])
     before, after = (take(logs, each) for each in which.reshape(2, -1))
-    # Several threads would share the sum of a lone row, and round it in another way.
-    terms = pad_rows(after.neg_().add_(before).mul_(before.exp_()))
-    return terms.sum(-1)[: len(clean)].clamp(min=0)
+    return row_sums(after.neg_().add_(before).mul_(before.exp_())).clamp(min=0)
 
 
-def _log_probabilities(
-    network: Network, output: Output, tokens: Indices, targets: Indices
-) -> Tensor:
+def log_normalizer(logits: Tensor) -> Tensor:
+    """`logsumexp`, with a sum that does not depend on the batch."""
+    top = logits.detach().amax(-1)
+    return row_sums((logits - top[:, None]).exp_()).log() + top
+
+
+def _log_probabilities(job: Job, output: Output, tokens: Indices, targets: Indices) -> Tensor:
     """Of each target, as the token beside it predicts it; NaN on overflow."""
     places, which = np.unique(output.place[tokens], return_inverse=True)
-    values = torch.empty(len(targets))
-    for chunk, logits, finite in _logits(network, output.states, places):
+    values = torch.empty(len(targets), device=output.states.device)
+    for chunk, logits, finite in _logits(job, output.states, places):
         here = np.flatnonzero(np.isin(which, chunk))
-        normalizer = logits.logsumexp(-1).where(finite, torch.nan)
-        token = torch.as_tensor(which[here] - chunk[0])
-        values[here] = (logits[token, torch.as_tensor(targets[here])] - normalizer[token]).cpu()
-    return values
+        normalizer = log_normalizer(logits).where(finite, torch.nan)
+        places = np.stack((here, which[here] - chunk[0], targets[here]))
+        own, token, target = upload(places, logits.device)
+        values[own] = logits[token, target] - normalizer[token]
+    return values.cpu()
 
 
 def _next_tokens(
-    network: Network,
+    job: Job,
     states: Tensor,
     place: Indices,
     rows: NDArray[Any],
@@ -257,21 +259,22 @@ def _next_tokens(
     `keys` has the noise key of each row of the job.
     """
     places, first, state = np.unique(place, return_index=True, return_inverse=True)
-    keys = keys[rows["index"]]
+    keys, longest = keys[rows["index"]], rows["length"].max()
     # Samples of one prompt share a state's logits, and each draws from them with its own noise.
     # In the order of keys, rows that are drawn together share most of theirs.
     drawing, which = distinct(np.unique(keys, return_inverse=True)[1], state)
     tokens = torch.empty(len(drawing), dtype=torch.long, device=states.device)
-    for chunk, logits, finite in _logits(network, states, places):
+    for chunk, logits, finite in _logits(job, states, places):
         if penalty != 1:
-            seen = upload(rows["tokens"][first[chunk]], logits.device)
+            seen = upload(rows["tokens"][first[chunk], :longest], logits.device).long()
             values = logits.gather(1, seen)
             logits.scatter_(1, seen, torch.where(values < 0, values * penalty, values / penalty))
         here = np.flatnonzero(np.isin(state[drawing], chunk))
         row = drawing[here]
         own = state[row] - chunk[0]
         if sampling.temperature:
-            size = max(1, network.hardware.scratch_bytes // (SCRATCH_COPIES * logits[0].nbytes))
+            fitting = job.network.hardware.scratch_bytes // (SCRATCH_COPIES * logits[0].nbytes)
+            size = max(1, min(fitting, job.logit_rows // 4))
             parts = (slice(start, start + size) for start in range(0, len(row), size))
             key, position = keys[row], rows["length"][row]
             chosen = torch.cat(
@@ -283,13 +286,12 @@ def _next_tokens(
     return tokens.cpu().numpy()[which]
 
 
-def _logits(
-    network: Network, states: Tensor, places: Indices
-) -> Iterator[tuple[Indices, Tensor, Tensor]]:
-    for chunk in _chunks(network, np.arange(len(places))):
-        yield chunk, *network.logits(take(states, places[chunk]))
+def _logits(job: Job, states: Tensor, places: Indices) -> Iterator[tuple[Indices, Tensor, Tensor]]:
+    for chunk in _chunks(job, np.arange(len(places))):
+        yield chunk, *job.network.logits(take(states, places[chunk]))
 
 
-def _chunks(network: Network, rows: Indices) -> list[Indices]:
-    """Of equal size, since a vocabulary's worth of logits for every row may not fit."""
-    return np.array_split(rows, -(-len(rows) // network.hardware.logit_rows)) if len(rows) else []
+def _chunks(job: Job, rows: Indices) -> list[Indices]:
+    """A vocabulary's worth of logits for every row may not fit."""
+    size = job.logit_rows
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -30,13 +30,16 @@ class Adapted(nn.Module):
         return outputs.to(inputs.dtype)
 
 
-def load_model(folder: Path, dtype: torch.dtype) -> Any:
+def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
+    """A GPU gets the weights one by one, so that the host never holds them all."""
     from transformers import AutoModelForCausalLM
 
     adapter, base = read_adapter(folder, folder), base_of(folder)
     # GPT-2's GELU, as one kernel in place of eight, which would take a third of the model's time.
     slow_gelu = config_of(folder).get("activation_function") == "gelu_new"
     options: dict[str, Any] = {"activation_function": "gelu_pytorch_tanh"} if slow_gelu else {}
+    if device.type != "cpu":
+        options["device_map"] = {"": torch.empty(0, device=device).device}
     what, remedy = f"the weights in {base}", "Use a whole causal language model in safetensors."
     with _without_adapter(base) as alone:
         model = pretrained(AutoModelForCausalLM, alone, what, remedy, dtype=dtype, **options)
@@ -56,6 +59,8 @@ def pretrained(kind: Any, folder: Path, what: str, remedy: str, **options: Any) 
             output_loading_info=True,
             **options,
         )
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:  # Transformers passes on whatever its readers raise
         raise CausalcheckError(f"Could not load {what}: {first_line(error)}. {remedy}") from error
     if missing := sorted(findings["missing_keys"]):

@@ -21,7 +21,7 @@ from causalcheck.engine.study.sections import ModelSection
 
 LOOKED_UP_AT_ONCE = 20_000
 NUMERICAL_CODE = (
-    "model/*.py",
+    "model/**/*.py",
     "padding.py",
     "run/contrasts.py",
     "run/executor.py",
@@ -60,8 +60,10 @@ class Executor:
 
     @property
     def batch_sizes(self) -> tuple[int, int]:
-        """The most rows that ran together, and the bytes allowed for their keys and values."""
-        return (self.model.largest_batch, self.model.cache_bytes) if self.is_loaded else self._sizes
+        """The most rows that ran together, and the bytes allowed for them."""
+        return (
+            (self.model.largest_batch, self.model.memory.bytes) if self.is_loaded else self._sizes
+        )
 
     def release(self) -> None:
         """Makes room for another model. This one loads again if it is needed."""
