@@ -207,17 +207,17 @@ def test_a_scan_of_layers_and_positions_runs_on_discovery_rows_alone(lab_with):
     ("keys", "message"),
     [
         (["component.heads=[7.10]"], 'in quotes, since as numbers "9.1" and "9.10"'),
-        (["component.heads=head seven"], "is no layer and index"),
+        (["component.heads=head seven"], "does not name a layer and an index"),
         (["component.heads=none"], "give its heads, mlps"),
         (["component.at=[]"], "token indices"),
         (["tasks.ioi.answers=none"], "needs answers"),
         (["tasks.ioi.metric=probability"], "answers are for logit_difference"),
         (["tasks.ioi.counterfactual={givr='{receiver}'}"], "Did you mean 'giver'"),
         (["tasks.ioi.prompt=['{giver} a', '{giver} b']"], "as the fields that change"),
-        (["tasks.ioi.counterfactual=none", "tasks.ioi.expect=greater"], "Give ioi one"),
+        (["tasks.ioi.counterfactual=none", "tasks.ioi.expect=greater"], "Add one to the task ioi"),
         (["interventions.a={says='a', components='b', expect='less'}"], "no component 'b'"),
         (["interventions.a={says='a', source='abc', expect='less'}"], "counterfactual 'abc'"),
-        (["interventions.a={says='a'}"], "give either expect"),
+        (["interventions.a={says='a'}"], "give either `expect`"),
     ],
 )
 def test_a_bad_key_is_named(circuit_study, keys, message):

@@ -39,3 +39,20 @@ def test_the_sample_study_with_a_metric_of_its_own(run, command, folder_of):
         "log_probability",
         "praises()",
     ]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    pages, broken = sorted((ROOT / "docs").glob("*.md")), []
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *pages]:
+        for path, anchor in re.findall(r"\]\(([^#:)]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme] == []

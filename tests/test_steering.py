@@ -134,7 +134,9 @@ def test_the_search_sees_no_evaluation_row_and_keeps_within_the_limit_on_fluency
 
 def test_a_search_with_no_fluent_cell_says_so(steering, tmp_path):
     lab = Lab(load_study(steering, ["search.strengths=50", "search.fluency=chatter"]), tmp_path)
-    with pytest.raises(CausalcheckError, match="Every cell of the search lowers chatter"):
+    with pytest.raises(
+        CausalcheckError, match="Every layer and strength of the search lowers chatter"
+    ):
         _ = search_of(lab).cell
 
 

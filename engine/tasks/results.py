@@ -1,4 +1,4 @@
-"""A task whose outputs or scores come from another engine. docs/steering.md describes its table."""
+"""A task whose outputs or scores come from another engine. See docs/steering-reference.md."""
 
 from collections.abc import Sequence
 from functools import cached_property

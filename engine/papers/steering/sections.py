@@ -1,4 +1,4 @@
-"""The section of a study about a steering vector. docs/steering.md describes it."""
+"""The section of a study about a steering vector. See docs/steering-reference.md."""
 
 from typing import Self
 
