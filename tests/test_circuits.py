@@ -27,7 +27,7 @@ from causalcheck.engine.stats.paired_test import PairedTest
 from causalcheck.engine.stats.units import Unit
 
 import findings
-from test_docs import samples
+from test_docs import ROOT
 
 pytestmark = pytest.mark.xdist_group("gpt2")
 GPT2, FEW = "openai-community/gpt2", Sample("ioi", limit=3)
@@ -250,9 +250,10 @@ def test_a_row_that_does_not_fit_is_named(lab_with, tmp_path, row, key, message)
     assert not lab.executor.is_loaded
 
 
-def test_the_manuals_study_and_four_heads_outside_the_circuit(run, command, circuit_study):
+def test_the_starters_study_and_four_heads_outside_the_circuit(run, command, circuit_study):
     shutil.copy(circuit_study.with_name("names.csv"), "names.csv")
-    Path("study.toml").write_text("\n".join(samples("circuits.md", "toml")[:2]))
+    starter = (ROOT / "reports/starters/circuit/study.toml").read_text()
+    Path("study.toml").write_text(starter.replace("required = []", 'required = ["circuit"]'))
     result = run("-k", "random_sets", study="study.toml")
     assert result.verdicts == ["supported"]
     status, output = command("verify", result.folder, "--rerun=12", "--claims-cache=store")

@@ -297,7 +297,7 @@ def save_results(name, controls=39, strengths=(-2, -1, 1, 2), as_text=False):
         cells = ("x" * round(100 * s) if as_text else f"{s:.2f}".replace(".", ",") for s in scores)
         lines += [f"{row};{strength};{vector};{cell}" for row, cell in enumerate(cells)]
     Path(name).write_text("\r\n".join(lines), encoding="utf-8-sig")
-    Path("study.toml").write_text(samples("steering.md", "toml")[2])
+    Path("study.toml").write_text(samples("steering-reference.md", "toml")[1])
 
 
 def test_outside_scores_get_every_verdict_without_torch(run):
@@ -346,7 +346,7 @@ def test_a_bad_table_of_results_is_named(run, rows, message):
         ("decoding.samples=4", "need a temperature"),
         (
             "tasks.sentiment.classifier={model='m', label='l'}",
-            "one of metric, classifier and judge",
+            "only one of `metric`, `classifier` and `judge`",
         ),
         ("tasks.r={kind='results', path='r.csv', smallest_effect=1}", "runs no model"),
     ],

@@ -6,6 +6,7 @@ A fence that names a file quotes it. With `>` before the name it is saved, and w
 import os
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -72,7 +73,7 @@ def follow(tmp_path, monkeypatch, capfd):
                 store = f"--claims-cache={tmp_path / 'store'}"
                 status = pytest.main([*arguments, *study_keys, store, *quick])
                 if status == 0 and "--claims-plan" not in arguments:
-                    named = dict(zip(arguments, arguments[1:], strict=False))
+                    named = dict(pairwise(arguments))
                     reports.append(read_report(Path(named.get("--claims-report", "claims-report"))))
                 return status
         raise AssertionError(f"No test runs {words[0]}.")
