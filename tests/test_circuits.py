@@ -27,7 +27,7 @@ from causalcheck.engine.stats.paired_test import PairedTest
 from causalcheck.engine.stats.units import Unit
 
 import findings
-from test_docs import samples
+from test_docs import ROOT
 
 pytestmark = pytest.mark.xdist_group("gpt2")
 GPT2, FEW = "openai-community/gpt2", Sample("ioi", limit=3)
@@ -207,17 +207,17 @@ def test_a_scan_of_layers_and_positions_runs_on_discovery_rows_alone(lab_with):
     ("keys", "message"),
     [
         (["component.heads=[7.10]"], 'in quotes, since as numbers "9.1" and "9.10"'),
-        (["component.heads=head seven"], "is no layer and index"),
+        (["component.heads=head seven"], "does not name a layer and an index"),
         (["component.heads=none"], "give its heads, mlps"),
         (["component.at=[]"], "token indices"),
         (["tasks.ioi.answers=none"], "needs answers"),
         (["tasks.ioi.metric=probability"], "answers are for logit_difference"),
         (["tasks.ioi.counterfactual={givr='{receiver}'}"], "Did you mean 'giver'"),
         (["tasks.ioi.prompt=['{giver} a', '{giver} b']"], "as the fields that change"),
-        (["tasks.ioi.counterfactual=none", "tasks.ioi.expect=greater"], "Give ioi one"),
+        (["tasks.ioi.counterfactual=none", "tasks.ioi.expect=greater"], "Add one to the task ioi"),
         (["interventions.a={says='a', components='b', expect='less'}"], "no component 'b'"),
         (["interventions.a={says='a', source='abc', expect='less'}"], "counterfactual 'abc'"),
-        (["interventions.a={says='a'}"], "give either expect"),
+        (["interventions.a={says='a'}"], "give either `expect`"),
     ],
 )
 def test_a_bad_key_is_named(circuit_study, keys, message):
@@ -250,9 +250,10 @@ def test_a_row_that_does_not_fit_is_named(lab_with, tmp_path, row, key, message)
     assert not lab.executor.is_loaded
 
 
-def test_the_manuals_study_and_four_heads_outside_the_circuit(run, command, circuit_study):
+def test_the_starters_study_and_four_heads_outside_the_circuit(run, command, circuit_study):
     shutil.copy(circuit_study.with_name("names.csv"), "names.csv")
-    Path("study.toml").write_text("\n".join(samples("circuits.md", "toml")[:2]))
+    starter = (ROOT / "reports/starters/circuit/study.toml").read_text()
+    Path("study.toml").write_text(starter.replace("required = []", 'required = ["circuit"]'))
     result = run("-k", "random_sets", study="study.toml")
     assert result.verdicts == ["supported"]
     status, output = command("verify", result.folder, "--rerun=12", "--claims-cache=store")
