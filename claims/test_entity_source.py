@@ -39,3 +39,16 @@ def test_shared_feature_counts(trial: EntityTrial) -> None:
     """The known entities share the published number of features, in the published layer."""
     values = Source(trial.entities).judge(["shared_features", "shared_in_layer"])
     assert trial.conclude(values).verdict == "supported"
+
+
+def test_attribution_edges(trial: EntityTrial) -> None:
+    """The graphs have the published numbers of inhibitory edges, and greatest weights."""
+    values = Source(trial.entities).judge(
+        [
+            "known_inhibitory_edges",
+            "unknown_inhibitory_edges",
+            "known_greatest_weight",
+            "unknown_greatest_weight",
+        ]
+    )
+    assert trial.conclude(values).verdict == "supported"

@@ -8,6 +8,9 @@ from .features.random import random_directions as random_directions
 from .features.sae import Sae as Sae
 from .features.transcoder import Transcoders as Transcoders
 from .features.vectors import read_direction as read_direction
+from .graphs.compute import attribution_graph as attribution_graph
+from .graphs.graph import Graph as Graph
+from .graphs.graph import read_graph as read_graph
 from .lab.lab import Lab as Lab
 from .lab.study import Study as Study
 from .lab.study import load_study as load_study
@@ -43,12 +46,13 @@ from .papers.entities.case import equal_sized as equal_sized
 from .papers.entities.curves import leakage_table as leakage_table
 from .papers.entities.curves import range_table as range_table
 from .papers.entities.curves import working_doses as working_doses
-from .papers.entities.graph import read_graph as read_graph
 from .papers.entities.graph_control import judge_graph as judge_graph
 from .papers.entities.readings import Outcome as Outcome
 from .papers.entities.shared import Shared as Shared
 from .papers.entities.shared import judge_concentration as judge_concentration
 from .papers.entities.source import Source as Source
+from .papers.entities.traced import Traced as Traced
+from .papers.entities.traced import correlation as correlation
 from .papers.steering.paper import projected as projected
 from .papers.steering.paper import steered as steered
 from .papers.translation.paper import Together as Together

@@ -63,6 +63,8 @@ def of_the_designs(
         planned = plan.claims.get(claim.id)
         if claim.heat_maps:
             result.take_as_stated("a scan, and the sites that it picks", claim.id)
+        if claim.drawings:
+            result.take_as_stated("the drawing of an attribution graph", claim.id)
         if planned and planned.is_bundled and claim.id not in bundled:
             yield f"{claim.id}: the study makes no such bundled claim"
         elif planned and not planned.is_bundled and claim.verdict != "error":

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, TypeAdapter
 
 from causalcheck.engine.features.choice import Choice, TrainedDictionary
+from causalcheck.engine.stats.drawing import GraphDrawing
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Conclusion, HeatMap, Table, Verdict
 from causalcheck.reports.migration import with_fields
@@ -44,6 +45,7 @@ class ClaimResult:
     remarks: list[Remark] = field(default_factory=list)
     """Its reason ends with them."""
     heat_maps: list[HeatMap] = field(default_factory=list)
+    drawings: list[GraphDrawing] = field(default_factory=list)
 
     def remarks_on(self, *kinds: RemarkKind) -> list[str]:
         return [remark.text for remark in self.remarks if remark.kind in kinds]
@@ -158,6 +160,7 @@ class Report:
                 p=None,
                 remarks=[],
                 heat_maps=[],
+                drawings=[],
                 **nothing,
             )
             for c in self.claims

@@ -23,7 +23,7 @@ STUDY = """
 claims.declared = [
     "entity_separation", "entity_sufficiency", "entity_calibration", "entity_position",
     "cross_lingual_leakage", "entity_ablation", "entity_shared", "entity_attribution",
-    "entity_source",
+    "entity_source", "entity_inhibition", "entity_graph",
 ]
 claims.required = []
 model = { name = "model", dtype = "float32" }
@@ -41,6 +41,7 @@ def save_study(folder):
     _save_transcoders(folder / "inert", nothing)
     _save_transcoders(folder / "sharing", nothing, shared=nothing[:SHARED])
     _save_transcoders(folder / "guarding", nothing, shared=-FOREIGN.repeat(SHARED, 1) / 4)
+    _save_graph_transcoders(folder)
     # So long a name that, by index, its features fall off the end of its twin's prompt.
     french = "{entity} vit à", "Le bon vieux {name}", "Personne"
     save_pairs(folder / "pairs.csv", en=ENGLISH, fr=french)
@@ -64,11 +65,31 @@ def _save_transcoders(folder, writes, shared=None):
 
     With `shared`, others fire on every entity and write that, and layer 1 has idle features too.
     """
-    folder.mkdir()
     idle = ALWAYS.repeat(IDLE, 1) / 100, UNREAD.repeat(8, 1)
     layers = [[(ENTITY, writes), idle]]
     if shared is not None:
         layers = [[*layers[0], (ENTITY.sum(0).repeat(len(shared), 1), shared)], [idle]]
+    _save_layers(folder, layers)
+
+
+def _save_graph_transcoders(folder):
+    """Sets in which the entity's feature is quieter than the idle ones, so activations mislead.
+
+    In `inhibiting` it also holds down features of layer 1, and drives one hard. In `unfaithful`,
+    layer 1's turn the city around, which the real MLP does not do.
+    """
+    loud = ALWAYS.repeat(len(UNREAD), 1) * torch.linspace(0.2, 1, len(UNREAD))[:, None], UNREAD
+    _save_layers(folder / "faithful", [[(ENTITY, FACTS), loud]])
+    held_down = (ALWAYS - UNREAD[0]).repeat(SHARED, 1), UNREAD[1].repeat(SHARED, 1)
+    above = [held_down, (40 * UNREAD[:1] + ALWAYS, UNREAD[1:2])]
+    _save_layers(folder / "inhibiting", [[(ENTITY, FACTS + UNREAD[0])], above])
+    turning = CITY.repeat(12, 1), -CITY.repeat(12, 1) / 4
+    _save_layers(folder / "unfaithful", [[(ENTITY, FACTS), loud], [turning, (CITY, CITY / 4)]])
+
+
+def _save_layers(folder, layers):
+    """Each layer is a list of what some features read and what they write."""
+    folder.mkdir()
     for layer, features in enumerate(layers):
         reads, writes = map(torch.cat, zip(*features, strict=True))
         biases = {"b_enc": torch.zeros(len(reads)), "b_dec": torch.zeros(tiny.WIDTH)}

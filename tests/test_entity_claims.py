@@ -120,7 +120,7 @@ def test_results_do_not_depend_on_the_selection_the_store_or_the_workers(entitie
 def test_a_graph_is_tested_as_a_feature_set(run, study, tmp_path):
     keys = {"model__name": STORED / "model", "entities__graphs__jordan": STORED / "graph.json"}
     keys |= {"study": study, "transcoders__source": STORED / "transcoders"}
-    [claim] = run("-k", "graph", **keys).report["claims"]
+    [claim] = run("-k", "jordan", **keys).report["claims"]
     counts = dict(claim["tables"][0]["rows"])
     assert (claim["setting"], counts["logit"], int(counts["inhibitory edges"]) > 0) == (
         "jordan",
@@ -131,7 +131,7 @@ def test_a_graph_is_tested_as_a_feature_set(run, study, tmp_path):
 
     other = shutil.copytree(STORED / "transcoders", tmp_path / "other")
     shutil.copy(other / "layer_3.safetensors", other / "layer_0.safetensors")
-    result = run("-k", "graph", **keys | {"transcoders__source": other})
+    result = run("-k", "jordan", **keys | {"transcoders__source": other})
     assert (result.verdicts, "does not fit this study" in result.output) == (["error"], True)
 
 
@@ -194,7 +194,7 @@ def test_gemma2_entities_runs_end_to_end_in_both_formats(run, tmp_path):
     assert "error" not in result.verdicts, result.output
     assert result.verified()
     assert {claim["claim"] for claim in claims} == set(study.claims.declared)
-    assert (len(claims), result.status) == (45, 1)  # random weights miss the published values
+    assert (len(claims), result.status) == (58, 1)  # random weights miss the published values
     source = [
         row for c in claims if c["claim"] == "entity_source" for row in c["tables"][0]["rows"]
     ]

@@ -26,10 +26,14 @@ class Transcoder:
     W_dec: Tensor
     made_for: str | None = None
     """The model that its files name."""
+    b_dec: Tensor | None = None
+    W_skip: Tensor | None = None
+    """[output, input]. An edit needs neither; an attribution graph's error terms need both."""
 
     def __post_init__(self) -> None:
-        for name in ("W_enc", "b_enc", "threshold", "W_dec"):
-            object.__setattr__(self, name, getattr(self, name).detach().float().contiguous())
+        for name in ("W_enc", "b_enc", "threshold", "W_dec", "b_dec", "W_skip"):
+            if (weights := getattr(self, name)) is not None:
+                object.__setattr__(self, name, weights.detach().float().contiguous())
         object.__setattr__(self, "threshold", self.threshold.expand_as(self.b_enc))
         if self.W_enc.shape != self.W_dec.shape or len(self.W_enc) != len(self.b_enc):
             raise CausalcheckError(
@@ -106,6 +110,8 @@ class Transcoders(Mapping[int, Transcoder]):
         for each in self.values():
             for weights in (each.W_enc, each.b_enc, each.threshold.contiguous(), each.W_dec):
                 hashed.update(weights.numpy().data)
+            for extra in (each.b_dec, each.W_skip):
+                hashed.update(b"none" if extra is None else extra.numpy().data)
         return hashed.hexdigest()
 
 

@@ -95,7 +95,8 @@ def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
     assert match is not None
     threshold = weights.get("threshold", torch.zeros(()))
     encoder = weights["W_enc"].T, weights["b_enc"], threshold
-    return Transcoder(int(match[1]), site, *encoder, weights["W_dec"], config.metadata.model_name)
+    rest = weights["W_dec"], config.metadata.model_name, weights.get("b_dec"), weights.get("W_skip")
+    return Transcoder(int(match[1]), site, *encoder, *rest)
 
 
 def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
@@ -122,6 +123,9 @@ def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
                 w["b_enc"],
                 w.get("activation_function.threshold", torch.zeros(())),
                 w["W_dec"],
+                config.get("model_name"),
+                w.get("b_dec"),
+                w.get("W_skip"),
             )
             for layer, w in layers.items()
         }
@@ -136,10 +140,7 @@ def _from_circuit_tracer(described: Path, *files: Path) -> "list[Transcoder]":
             "and TopK transcoders cannot be run."
         )
     site = _site(str(folder), *hooks)
-    return [
-        Transcoder(layer, site, *weights, config.get("model_name"))
-        for layer, weights in parts.items()
-    ]
+    return [Transcoder(layer, site, *weights) for layer, weights in parts.items()]
 
 
 def _site(name: str, reads: str, writes: str) -> "ReadPoint":

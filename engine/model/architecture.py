@@ -15,6 +15,10 @@ class Architecture:
     final_norm: str = "norm"
 
     attention: str = "self_attn"
+    attention_norm: str | None = "input_layernorm"
+    value_projection: str = "v_proj"
+    """Its last outputs are the values, of each head in turn if `fused_by_head`."""
+    fused_by_head: bool = False
     output_projection: str = "o_proj"
     mlp_norm: str | None = "post_attention_layernorm"
     """The norm that the MLP reads through."""
@@ -48,6 +52,8 @@ ARCHITECTURES = {
         layers="h",
         final_norm="ln_f",
         attention="attn",
+        attention_norm="ln_1",
+        value_projection="c_attn",
         output_projection="c_proj",
         mlp_norm="ln_2",
         down_projection="mlp.c_proj",
@@ -58,13 +64,15 @@ ARCHITECTURES = {
         embedding="embed_in",
         final_norm="final_layer_norm",
         attention="attention",
+        value_projection="query_key_value",
+        fused_by_head=True,
         output_projection="dense",
         down_projection="mlp.dense_4h_to_h",
         large_scores=True,
     ),
     "mistral": Architecture(refused=("layer_types",)),
-    "olmo2": Architecture(mlp_norm=None, output_norms=OUTPUT_NORMS),
-    "phi3": Architecture(),
+    "olmo2": Architecture(attention_norm=None, mlp_norm=None, output_norms=OUTPUT_NORMS),
+    "phi3": Architecture(value_projection="qkv_proj"),
     "qwen2": Architecture(),
     "qwen3": Architecture(),
 }

@@ -68,6 +68,15 @@ class Network:
         head = model.get_output_embeddings().to(hardware.device)
         self._head: Any = with_own_products(head, hardware)
 
+    @property
+    def decoder(self) -> Any:
+        """Transformers' own, for a plain run of one prompt."""
+        return self._decoder
+
+    @property
+    def head(self) -> Any:
+        return self._head
+
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         embedded: Tensor = self._part(self.parts.embedding)(tokens)
         if self.parts.learned_positions:

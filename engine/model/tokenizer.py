@@ -105,8 +105,8 @@ class Tokenizer:
         spans = [range(first - start, end - start) for first, end in encoded.offset_mapping]
         return tuple(encoded.input_ids), spans
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], *, special: bool = False) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=not special))
 
     def vocabulary(self) -> list[str]:
         """Each token's text. Special tokens have none, and part of a character is U+FFFD."""

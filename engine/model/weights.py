@@ -29,6 +29,10 @@ class Adapted(nn.Module):
         outputs: Tensor = self.base(inputs) + self.up(self.down(inputs.float())) * self._scale
         return outputs.to(inputs.dtype)
 
+    def update(self) -> Tensor:
+        """What it adds to the base layer's weight."""
+        return self.up.weight @ self.down.weight * self._scale
+
 
 def load_model(folder: Path, dtype: torch.dtype) -> Any:
     from transformers import AutoModelForCausalLM

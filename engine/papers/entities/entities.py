@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 from causalcheck.engine.data.corpus import Corpus
 from causalcheck.engine.data.read import read_parallel
 from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.graphs.graph import read_graph
 from causalcheck.engine.metrics.non_translation import LANGUAGES, lingua_languages
 from causalcheck.engine.model.edits import SetFeatures
 from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.papers.entities import dictionaries
 from causalcheck.engine.papers.entities.case import Case, EntityPrompt, Probe
-from causalcheck.engine.papers.entities.graph import read_graph
 from causalcheck.engine.papers.entities.pairs import Pair, Pairs, read_pairs
 from causalcheck.engine.papers.entities.readings import (
     Lexicon,
@@ -25,6 +26,8 @@ from causalcheck.engine.papers.entities.readings import (
     ReadOutcome,
 )
 from causalcheck.engine.papers.entities.sections import EntityStudy
+from causalcheck.engine.papers.entities.traced import Traced
+from causalcheck.engine.papers.entities.tracing import ReadGraph
 from causalcheck.engine.papers.entities.vocabulary import scripts_of
 from causalcheck.engine.run.executor import Executor
 from causalcheck.engine.run.requests import Request
@@ -134,6 +137,23 @@ class Entities:
         request = Request(ATTRIBUTION, self._arm(prompt.active), (prompt.tokens, prompt.answer))
         found: list[FeatureSet] = self._executor.results([request], ATTRIBUTION.label)
         return found[0]
+
+    def graphs(self, prompts: Sequence[EntityPrompt]) -> list[Traced]:
+        verb = ReadGraph(self.loaded.transcoders, self.rules.predicted_features)
+        return self._executor.results([Request(verb, None, p.tokens) for p in prompts], verb.label)
+
+    def losses(
+        self, prompts: Sequence[EntityPrompt], features: Sequence[FeatureSet], language: str
+    ) -> list[list[float]]:
+        """For each prompt, the nats that its answer loses as each feature is ablated alone."""
+        probes = [
+            prompt.probe(FeatureSet.of(ablated).scaled(0))
+            for prompt, own in zip(prompts, features, strict=True)
+            for ablated in [[], *([feature] for feature in own)]
+        ]
+        scores = (each.answer for each in self.outcomes(probes, language, "Single ablations"))
+        parts = (list(islice(scores, len(own) + 1)) for own in features)
+        return [[unedited - score for score in ablated] for unedited, *ablated in parts]
 
     def _arm(self, features: FeatureSet) -> SetFeatures:
         return SetFeatures(self.loaded.transcoders, features, self.rules.frozen)

@@ -6,8 +6,8 @@ import numpy as np
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.graphs.graph import read_graph
 from causalcheck.engine.papers.entities.case import EntityPrompt, Probe, equal_sized
-from causalcheck.engine.papers.entities.graph import read_graph
 from causalcheck.engine.papers.entities.paper import EntityPaper
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.stats.control import judge_one_prompt

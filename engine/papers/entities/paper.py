@@ -34,6 +34,7 @@ class EntityPaper(Paper[EntityStudy]):
         "entity_ablation",
         "entity_shared",
         "entity_attribution",
+        "entity_graph",
     )
 
     @cached_property

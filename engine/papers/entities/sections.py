@@ -1,9 +1,9 @@
 """The sections of a study about entities. docs/entities.md describes them."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.features.transcoder_source import TranscoderSource
@@ -21,6 +21,10 @@ UNITS = {
     "features": Unit("features"),
     "features_per_token": Unit("features a token"),
     "working_doses": Unit("doses"),
+    "inhibitory_edges": Unit("edges"),
+    "inhibitory_share": Unit(PERCENTAGE_POINTS),
+    "greatest_weight": Unit("natural log units"),
+    "correlation": Unit("units of Pearson's r"),
 }
 
 
@@ -55,6 +59,10 @@ class EntityEffects(Section):
     features: PositiveFloat = 50.0
     working_doses: PositiveFloat = 0.5
     shared_layers: PositiveFloat = 5.0
+    inhibitory_edges: PositiveFloat = 50_000.0
+    inhibitory_share: PositiveFloat = 0.1
+    greatest_weight: PositiveFloat = 0.05
+    correlation: PositiveFloat = 0.2
 
 
 class EntitySource(Section):
@@ -84,6 +92,7 @@ class EntitySection(Section):
     shared_in: Share = 0.25
     shared_layers: SomeNames[NonNegativeInt] = [4, 5, 6, 7, 8, 9, 10]
     top_features: PositiveInt = 32
+    predicted_features: Annotated[int, Field(ge=3)] = 16
     identify: Names[str] = IDENTIFIED.split()
     graphs: dict[str, Path] = {}
     smallest_effect: EntityEffects = EntityEffects()

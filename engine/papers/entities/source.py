@@ -37,6 +37,10 @@ Quantity = Literal[
     "dropped_features",
     "shared_features",
     "shared_in_layer",
+    "known_inhibitory_edges",
+    "unknown_inhibitory_edges",
+    "known_greatest_weight",
+    "unknown_greatest_weight",
 ]
 
 
@@ -72,11 +76,11 @@ class Source:
             if value.published is not None and value.tolerance is not None:
                 is_close = abs(measured - value.published) <= value.tolerance
                 compared, missed = compared + 1, missed + (not is_close)
-                within = f"{'within' if is_close else 'outside'} {value.tolerance:g}"
+                within = f"{'within' if is_close else 'outside'} {value.tolerance:,.10g}"
             name = value.quantity.replace("_", " ") + (f" ({value.at:g})" if value.at else "")
-            published = "" if value.published is None else f"{value.published:g}"
+            published = "" if value.published is None else f"{value.published:,.10g}"
             entity = self._case(value.pair, value.language).pair.known
-            rows.append([entity, name, f"{round(measured, 1):g}", published, within, top])
+            rows.append([entity, name, f"{round(measured, 1):,.10g}", published, within, top])
         columns = ["entity", "quantity", "measured", "published", "tolerance", "top tokens"]
         tables = (Table("Probabilities are in percent, and drops in points", columns, rows),)
         if not compared:
@@ -88,6 +92,12 @@ class Source:
         case, quantity = self._case(value.pair, value.language), value.quantity
         if quantity.endswith(("_features", "_in_layer")):
             return self._count(case, value), ""
+        if quantity.endswith(("_edges", "_weight")):
+            [graph] = self._entities.graphs([getattr(case, quantity.partition("_")[0])])
+            is_count = quantity.endswith("_edges")
+            return graph.inhibitory_edges if is_count else max(
+                graph.greatest_weights, default=0
+            ), ""
         probes = self._probes(case, value)
         *outcomes, unedited = self._entities.outcomes(
             [*probes, case.known.probe()], value.language, "Source"

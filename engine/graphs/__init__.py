@@ -1,0 +1,1 @@
+"""Attribution graphs: computing, pruning, saving and reading them."""

@@ -1,0 +1,82 @@
+"""The claims about attribution graphs, each on a planted case that holds and one that does not."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from causalcheck.engine import Traced
+
+import planted_entities
+
+PROMPT = "{entity} lives in"
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return planted_entities.save_study(tmp_path_factory.mktemp("graphs"))
+
+
+@pytest.fixture
+def claims(run, study, tmp_path):
+    def claims(selection, transcoders, names=("{name}", "Nobody"), **keys):
+        keys |= {
+            "entities__pairs": planted_entities.save_pairs(tmp_path / "p.csv", en=(PROMPT, *names)),
+            "entities__languages": '["en"]',
+            "entities__smallest_effect__inhibitory_edges": 5,
+            "transcoders__source": study.with_name(transcoders),
+        }
+        return run("-k", selection, study=study, **keys)
+
+    return claims
+
+
+@pytest.mark.parametrize(
+    ("names", "verdict"),
+    [(("Nobody{number}", "{name}"), "supported"), (("{name}", "Nobody"), "refuted")],
+)
+def test_inhibition_is_found_on_the_side_where_it_is_planted(claims, names, verdict):
+    result = claims("inhibition", "inhibiting", names)
+    assert result.verdicts == [verdict] * 2
+    assert result.verified()
+
+
+def test_a_twin_that_is_only_longer_passes_the_published_count_alone(claims):
+    [claim] = claims(
+        "inhibitory", "inhibiting", ("{name}", "{name} {name} of the old town by the sea")
+    ).report["claims"]
+    assert claim["verdict"] == "refuted"
+    assert "(totals, whatever the sizes), it is supported" in claim["reason"]
+
+
+@pytest.mark.parametrize(
+    ("transcoders", "verdict"), [("faithful", "supported"), ("unfaithful", "refuted")]
+)
+def test_a_graphs_features_beat_the_control_if_they_hold_the_fact(claims, transcoders, verdict):
+    result = claims("computed_graphs", transcoders)
+    assert result.verdicts == [verdict]
+    assert result.verified()
+
+
+@pytest.mark.parametrize(
+    ("transcoders", "verdicts"),
+    [
+        ("faithful", ["supported", "supported"]),
+        ("unfaithful", ["refuted", "refuted"]),
+        ("circuit", ["supported", "inconclusive"]),  # whose activations leave no room to do better
+    ],
+)
+def test_edges_predict_ablations_if_the_transcoders_are_faithful(claims, transcoders, verdicts):
+    result = claims("edges_predict", transcoders)
+    [claim] = result.report["claims"]
+    assert [effect["verdict"] for effect in claim["effects"]] == verdicts
+    assert (claim["verdict"], result.verified()) == (verdicts[-1], True)
+
+
+@pytest.mark.parametrize("among", [1, 3, 6, 7, 99])
+def test_the_expected_greatest_weight_is_the_mean_over_all_draws(among):
+    weights = [9.0, 4.0, 3.5, 2.0, 1.0, 0.5, 0.25]
+    graph = Traced(0, len(weights), 0, weights, [], [], None)
+    expected = np.mean([max(draw) for draw in combinations(weights, min(among, len(weights)))])
+    assert graph.log_greatest_weight(among) == pytest.approx(np.log(expected))
+    assert graph.log_greatest_weight() == pytest.approx(np.log(9))
