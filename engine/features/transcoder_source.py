@@ -70,7 +70,7 @@ class TranscoderSource(Download):
         described = self._set.described()
         site = _site(self.source, *described.hooks)
         return Transcoders(
-            Transcoder(layer, site, *read_layer(file, described.is_relu), described.model)
+            Transcoder(layer, site, made_for=described.model, **read_layer(file, described.is_relu))
             for layer, file in self._set.files(described).items()
         )
 
@@ -105,7 +105,8 @@ def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
     assert match is not None
     threshold = weights.get("threshold", torch.zeros(()))
     encoder = weights["W_enc"].T, weights["b_enc"], threshold
-    return Transcoder(int(match[1]), site, *encoder, weights["W_dec"], config.metadata.model_name)
+    rest = weights["W_dec"], config.metadata.model_name, weights.get("b_dec"), weights.get("W_skip")
+    return Transcoder(int(match[1]), site, *encoder, *rest)
 
 
 def _site(name: str, reads: str, writes: str) -> "ReadPoint":
