@@ -190,7 +190,8 @@ def _obstacle(error: BaseException, page: str) -> tuple[Obstacle, str]:
         case errors.RevisionNotFoundError():
             return "absent", "the repository has no such revision"
         case errors.RemoteEntryNotFoundError():
-            return "absent", f"the repository has no {str(error.response.url).split('/', 7)[-1]}"
+            _, _, file = error.response.url.path.partition("/resolve/")[2].partition("/")
+            return "absent", f"the repository has no {file}"
         case OSError(errno=errno.ENOSPC):
             return "no room", ""
         case errors.HfHubHTTPError():

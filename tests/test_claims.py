@@ -87,7 +87,8 @@ def test_claims_that_are_not_required_xfail_with_their_verdict(run, planted_stud
 def test_undeclared_claims_are_not_collected(run):
     result = run(claims__declared="initiation")
     assert {claim["claim"] for claim in result.report["claims"]} == {"initiation"}
-    assert re.search("does not declare .*switch_signature", result.output)
+    assert "collected 4 items\n" in result.output
+    assert "switch_signature" not in result.output
 
 
 def test_too_few_rows_are_inconclusive(run):
@@ -106,13 +107,12 @@ def test_the_plan_runs_nothing_and_knows_what_is_stored(run):
         result = run("-k", "en2fr", "--claims-plan")
         assert result.status == 0
         [row] = [line for line in result.output.splitlines() if line.startswith("en2fr_en")]
-        return [int(number) for number in row.split()[-4:]]
+        return [int(number) for number in row.split()[-3:]]
 
-    assert planned() == [48, 0, 144, 576]
+    assert planned() == [48, 0, 144]
     assert not Path("claims-report").exists()
     run("-k", "amplifying")
-    assert planned() == [48, 96, 48, 192]
-    assert "must be downloaded" in run("--claims-plan", model__name="nobody/nothing").output
+    assert planned() == [48, 96, 48]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,9 @@ def test_the_plan_lists_all_settings_and_downloads_and_loads_nothing(run, name, 
         output = run("--claims-plan", study=name).output
         selected = run("--claims-plan", "-k", "signature and zh2ja", study=name).output
     assert len(re.findall(r"^\w\w2\w\w_\w\w  .* 862 ", output, re.M)) == len(study.settings) == 23
-    assert output.count("\n  SAE ") == {"gemma2": 26, "gemma3": 34}[name]
+    assert f"SAE {study.dictionaries.sae} ({len(study.discovery.layers)} parts): about" in output
+    assert f"must first download about {15.8 if name == 'gemma2' else 22.7} GB.\n" in output
+    assert re.search(r"It should take about [\d,.]+ (hours|days) after the downloads", output)
     for download in (study.model.name, "wmt24pp", "xlsum", "wikiann", "wmt22-comet-da", "lid.176"):
         assert download in output.partition("To download:")[2]
     assert re.findall(r"\n  SAE .*layer_(\d+)", selected) == [str(study.feature.layer)]
@@ -215,9 +217,11 @@ def hub(tmp_path, public_data, saes_of, comet_of, monkeypatch):
         ("model", "google/gemma-scope-2b-pt-res"): saes_of("gemma2"),
     }
 
-    def download(repository, file, repo_type):
+    def download(repository, file, repo_type, revision, dry_run=False):
         if repository == served.gated:
             raise GatedRepoError("401", response=mock.Mock(headers={}))
+        if dry_run:
+            return mock.Mock(file_size=1)
         return str((folders[repo_type, repository] / file).resolve(strict=True))
 
     served = mock.Mock(side_effect=download, gated=None)

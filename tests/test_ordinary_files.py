@@ -299,7 +299,7 @@ def test_a_probability_task_needs_no_room_to_generate(run, folder_of):
         "feature": "{vectors='v.npy', layer=1}",
     }
     keys["tasks__t"] = "{path='t.json', expect='greater'}"
-    assert "At most 36 tokens" in run("-k", "test_signature", "--claims-plan", **keys).output
+    assert "results to run)" in run("-k", "test_signature", "--claims-plan", **keys).output
     assert run("-k", "test_signature", **keys).verdicts == ["inconclusive"]
 
 

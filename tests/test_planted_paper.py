@@ -51,7 +51,10 @@ def test_a_planted_switch_passes_every_claim_and_its_decoys_together_do_nothing(
     alone = paper("-k", "transfer or de2fr", "--claims-cache=other").report["claims"]
     assert all(claim in again["claims"] for claim in alone)
     assert [claim["setting"] for claim in alone if claim["claim"] == "transfer"] == [None, None]
-    assert "At most 0 tokens" in paper("--claims-plan").output
+    plan = paper("--claims-plan").output
+    assert re.search(
+        r"Discovery of features, in \d+ layers?: stored\n  The settings below: stored", plan
+    )
 
 
 def test_two_workers_give_the_same_verdicts_from_the_same_work(paper):

@@ -10,7 +10,7 @@ import pytest
 
 from causalcheck.reports import exports
 from causalcheck.reports.files import read_report
-from causalcheck.reports.summary import headline
+from causalcheck.reports.terminal import closing_text
 
 import planted
 
@@ -103,11 +103,11 @@ def test_only_a_claims_own_test_is_called_supported(replication):
 
 def test_holms_count_stands_beside_the_count_of_supported_claims(run):
     result = run()
-    assert "8 of 8 claims supported (8 after Holm's correction)" in result.output
+    assert "After Holm's correction for the number of claims, 8 stay supported." in result.output
     report = read_report(result.folder)
     p_values = [0.001, 0.007, 0.009, 0.04, 0.04, 0.04, 0.04, None]  # the last rests on counts
     claims = [replace(claim, p=p) for claim, p in zip(report.claims, p_values, strict=True)]
-    assert headline(replace(report, claims=claims)).endswith("(4 after Holm's correction)")
+    assert "claims, 4 stay supported." in closing_text(replace(report, claims=claims))
 
 
 UNMADE = {"claims__declared": "initiation,praise"}
