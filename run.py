@@ -1,14 +1,33 @@
 """Runs pytest with these arguments in .venv, which it first sets up if need be."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def fit_torch(python: Path | str = sys.executable) -> int:
+    """On a machine with a GPU, installs a torch that its driver can run, unless one is there."""
+    trial = [python, "-c", "import torch; torch.ones(1, device='cuda')"]
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not shutil.which("nvidia-smi") or not _fails(trial) or _fails(["nvidia-smi"]):
+        return 0
+    print("Installing a torch that fits the GPU's driver", flush=True)
+    torch = ["--torch-backend=auto", "--reinstall-package=torch", "--constraint=constraints.txt"]
+    return subprocess.call([python, "-m", "pip", "install", "--quiet", "uv"]) or subprocess.call(
+        [python, "-m", "uv", "pip", "install", "--python", python, *torch, "torch"], cwd=ROOT
+    )
+
+
+def _fails(command: Sequence[Path | str]) -> bool:
+    return subprocess.run(command, capture_output=True).returncode != 0
 
 
 def main() -> int:
@@ -20,7 +39,8 @@ def main() -> int:
             venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
         # Most of these packages' files are never imported, so compiling them all wastes time.
         options = ["--quiet", "--no-compile", "--constraint=constraints.txt", "--editable=.[test]"]
-        if status := subprocess.call([PYTHON, "-m", "pip", "install", *options], cwd=ROOT):
+        install: list[Path | str] = [PYTHON, "-m", "pip", "install", *options]
+        if status := fit_torch(PYTHON) or subprocess.call(install, cwd=ROOT):
             return status
         installed.write_bytes(wanted)
     # Without -P, the folders engine/ and claims/ would be importable by their bare names.

@@ -1,4 +1,4 @@
-"""The Triton kernels against plain PyTorch. `test_kernels.py` runs this in a process of its own.
+"""The Triton kernels against plain PyTorch. `test_gpu.py` runs this in a process of its own.
 
 With a GPU they run on it. Without one they run under Triton's interpreter, which must be chosen
 before Triton is imported.

@@ -14,7 +14,7 @@ from torch import Tensor
 from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.edits import AnyEdit, At, Edit
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
-from causalcheck.engine.model.transfer import take, upload
+from causalcheck.engine.model.transfer import send, take, upload
 
 T = TypeVar("T")
 
@@ -47,12 +47,12 @@ class Bank:
         self._feature = self._edit.feature.to(device)
         self.layer, self.site = self._feature.layer, self._feature.site
         self.written_to = self._feature.written_to
-        self._values = torch.tensor([float(edit.value) for edit in edits.values()], device=device)
+        self._values = send(torch.tensor([float(edit.value) for edit in edits.values()]), device)
         self._columns = {
             name: torch.stack([torch.as_tensor(getattr(e.feature, name)) for e in edits.values()])
             for name in self._feature.OWN_NUMBERS
         }
-        self._columns = {name: column.to(device) for name, column in self._columns.items()}
+        self._columns = {name: send(column, device) for name, column in self._columns.items()}
 
     def displacement(self, hidden: Tensor, entries: Indices) -> Tensor:
         """A feature's formulas broadcast, so one whose numbers vary by token stands for all."""

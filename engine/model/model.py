@@ -21,6 +21,7 @@ from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.checkpoint import find_checkpoint
 from causalcheck.engine.model.edits import Arm, SiteEdit, edits_of, is_direct, is_frozen
 from causalcheck.engine.model.hardware import Hardware
+from causalcheck.engine.model.memory import logit_rows
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.sampling import Sampling
@@ -263,6 +264,11 @@ class Model:
                 )
             )
         return [found[index] for index in range(len(rows))]
+
+    @property
+    def logit_rows(self) -> int:
+        """The most states to give `next_token` at once."""
+        return logit_rows(self.network, self.memory.bytes)
 
     @torch.inference_mode()
     def next_token(self, states: Tensor) -> Tensor:

@@ -21,8 +21,9 @@ class Block(NamedTuple):
     stages: int
 
 
-HALF_BLOCKS = Block(128, 256, 8, 3), Block(128, 128, 4, 3), Block(64, 64, 4, 4), Block(64, 32, 4, 4)
-FULL_BLOCKS = Block(128, 128, 8, 3), Block(64, 64, 4, 3), Block(64, 32, 4, 3)
+SMALL_BLOCKS = Block(64, 64, 4, 4), Block(32, 64, 4, 4), Block(16, 32, 2, 4)
+HALF_BLOCKS = Block(128, 256, 8, 3), Block(128, 128, 4, 3), *SMALL_BLOCKS
+FULL_BLOCKS = Block(128, 128, 8, 3), *SMALL_BLOCKS
 """For half and full precision, from the fastest to the one that spreads a few rows most widely."""
 DEPTH_BYTES = 128
 """Of a row, in each turn of the sum."""
@@ -49,9 +50,7 @@ def block_for(inputs: Tensor, weight: Tensor) -> Block:
     fitting, processors = blocks(inputs.device, inputs.itemsize)
     rows, columns = len(inputs), len(weight)
     for block in fitting:
-        is_filled = (
-            block.rows == fitting[-1].rows or rows > 2 * block.rows or -rows % block.rows < 16
-        )
+        is_filled = -rows % block.rows <= rows // 7
         if is_filled and _programs(block, rows, columns) > processors * 3 // 4:
             return block
     return fitting[-1]

@@ -1,4 +1,4 @@
-"""The GPU's kernels, as far as they can be tested without one."""
+"""The GPU's code, as far as it can be tested without one."""
 
 import os
 import subprocess
@@ -13,11 +13,20 @@ TYPES = {torch.float32: "*fp32", torch.bfloat16: "*bf16"}
 SMALLEST_SHARED_MEMORY = 99 * 1024  # a block's, on the RTX 3090 and 4090, the A10 and the L4
 
 
-def test_they_match_pytorch():
-    interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
-    checks = Path(__file__).with_name("kernel_checks.py")
+def passes_alone(name, **environment):
+    checks = Path(__file__).with_name(name)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", checks]
-    assert subprocess.call(command, env=os.environ | interpret) == 0
+    return subprocess.run(command, env=os.environ | environment).returncode == 0
+
+
+def test_the_engine_on_a_simulated_device():
+    assert passes_alone("device_checks.py", CUDA_VISIBLE_DEVICES="")
+
+
+def test_the_kernels_match_pytorch():
+    assert passes_alone(
+        "kernel_checks.py", TRITON_INTERPRET=str(int(not torch.cuda.is_available()))
+    )
 
 
 def compiled(kernel, target, types, settings):
@@ -31,7 +40,7 @@ def compiled(kernel, target, types, settings):
 
 
 @pytest.mark.parametrize(("target", "dtype"), [(80, torch.float32), (90, torch.bfloat16)])
-def test_they_compile_at_gemmas_shapes(target, dtype):
+def test_the_kernels_compile_at_gemmas_shapes(target, dtype):
     from causalcheck.engine.model.kernels import attention, norm, product
 
     values, query = TYPES[dtype], torch.empty(1, 8, 256, dtype=dtype)
