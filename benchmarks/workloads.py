@@ -18,9 +18,10 @@ from causalcheck.engine.features.training_rule import Training
 from causalcheck.engine.tasks.parallel import ParallelTask
 
 MODEL, SETTING = "HuggingFaceTB/SmolLM2-360M-Instruct", "en2fr_en"
-SPREAD, EARLY, LATE = (8, 12, 16, 20), (2,), (28,)
+SPREAD, WIDE, EARLY, LATE = (8, 12, 16, 20), (4, 11, 19, 26), (2,), (28,)
 PARAGRAPH_CHARACTERS = 300
 RARE_SHARE = 0.02
+TEMPLATES = 3
 
 Prompts = Literal["wmt", "short", "paragraph"]
 Features = Literal["sae", "rare", "dense"]
@@ -41,10 +42,12 @@ class Workload:
 WORKLOADS = {
     "sweep": Workload(9, "wmt", 64, 48, "sae", SPREAD),
     "controls": Workload(45, "wmt", 32, 48, "sae", SPREAD),
+    "sentences": Workload(9, "short", 64, 48, "sae", WIDE),
     "rare": Workload(9, "short", 16, 128, "rare", LATE),
     "dense": Workload(9, "short", 32, 16, "dense", EARLY),
     "vocabulary": Workload(9, "short", 32, 16, "sae", SPREAD, vocabulary=256_000),
     "pair": Workload(2, "short", 64, 16, "dense", EARLY),
+    "pair-many": Workload(2, "short", 500, 16, "dense", EARLY),
     "pair-long": Workload(2, "short", 16, 128, "dense", EARLY),
     "pair-paragraphs": Workload(2, "paragraph", 16, 16, "dense", LATE),
 }
@@ -55,13 +58,15 @@ class Material:
         self._wmt, self._model = wmt, model
         self._saes: dict[int, Sae] = {}
 
-    def examples(self, kind: Prompts) -> list[Example]:
+    def examples(self, kind: Prompts, turn: int = 0) -> list[Example]:
         """Evaluation rows of WMT24++ or, for short ones, of smol's corpus."""
-        found = self._split(None if kind == "short" else self._wmt)[1]
+        found = self._split(None if kind == "short" else self._wmt, turn)[1]
         return [e for e in found if kind != "paragraph" or len(e.source) >= PARAGRAPH_CHARACTERS]
 
     def prompts(self, workload: Workload) -> list[str]:
-        return [example.prompt for example in self.examples(workload.prompts)[: workload.count]]
+        """Where there are too few, the same sentences come again under the other templates."""
+        found = (e for n in range(TEMPLATES) for e in self.examples(workload.prompts, n))
+        return [example.prompt for example in islice(found, workload.count)]
 
     def arms(self, workload: Workload) -> list[Scale | None]:
         """The baseline, then features ablated and doubled, taken from the layers in turn."""
@@ -96,11 +101,12 @@ class Material:
     @cached_property
     def _states(self) -> dict[int, list[Tensor]]:
         prompts = [example.prompt for example in self._split(self._wmt)[0]]
-        return self._model.activations(prompts, [*EARLY, *SPREAD, *LATE], "all")
+        return self._model.activations(prompts, [*EARLY, *SPREAD, *WIDE, *LATE], "all")
 
-    def _split(self, path: Path | None) -> list[list[Example]]:
+    def _split(self, path: Path | None, turn: int = 0) -> list[list[Example]]:
         study = load_study("smol")
         corpus = read_parallel(str(path or study.data.path))
         rows = split(corpus, study.data.discovery_rows, study.data.seed)
         task = ParallelTask(SETTING, study.task_of.parallel)
-        return [task.examples(corpus, each) for each in rows]
+        templates = [*task.templates[turn:], *task.templates[:turn]]
+        return [task.examples(corpus, each, templates) for each in rows]

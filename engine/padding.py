@@ -17,6 +17,6 @@ def row_sums(terms: Tensor) -> Tensor:
     """Over the last dimension. Use it in place of a product with a vector."""
     if not terms.is_cpu:  # the order of a GPU's sum varies with the shape, far below fp32's digits
         return terms.sum(-1, dtype=torch.float64).to(terms.dtype)
-    if terms.numel() == terms.shape[-1]:  # several threads would share a lone row
+    if terms.shape[:-1].numel() == 1:  # several threads would share a lone row
         return terms.expand(2, *terms.shape).sum(-1)[0]
     return terms.sum(-1)

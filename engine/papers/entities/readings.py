@@ -4,7 +4,7 @@ import io
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from importlib.metadata import version
 
@@ -14,13 +14,15 @@ from torch import Tensor
 
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.features.feature_set import FeatureSet
+from causalcheck.engine.features.feature_set import FeatureSet, Indices
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.model.attribution import active_features, attribute
 from causalcheck.engine.model.edits import Arm, SetFeatures
 from causalcheck.engine.model.model import OVERFLOW, Model
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.tokenizer import Tokens
+from causalcheck.engine.model.transfer import take, upload
+from causalcheck.engine.padding import row_sums
 from causalcheck.engine.papers.entities.vocabulary import KINDS, Vocabulary
 from causalcheck.engine.run.executor import Executor
 from causalcheck.engine.run.requests import Asked, Verb
@@ -124,51 +126,63 @@ class ReadOutcome(Verb[tuple[Tokens, Tokens, Tokens], Outcome]):
         prompts = {prompt: None for _, given in asked for prompt in given[:2]}
         scored = model.score_rows([*rows, *(Row(p, len(arms)) for p in prompts)], [*arms, None])
         clean = {p: each.state for p, each in zip(prompts, scored[len(rows) :], strict=True)}
-        size = model.network.hardware.logit_rows
+        if not all(each.log_probabilities.isfinite().all() for each in scored):
+            raise CausalcheckError(OVERFLOW)
+        size = model.logit_rows // 2  # as many again may be baselines
         for start in range(0, len(asked), size):
             some, own = asked[start : start + size], scored[start : min(start + size, len(asked))]
             now = model.next_token(torch.stack([each.state for each in own]))
-            distinct = {prompt: None for _, given in some for prompt in given[:2]}
-            before = model.next_token(torch.stack([clean[prompt] for prompt in distinct]))
-            baselines = dict(zip(distinct, before, strict=True))
-            # A model's logits may run past its tokenizer's vocabulary.
-            padded = torch.full((now.shape[1],), KINDS.index("no language"), device=now.device)
-            padded[: len(self._kinds)] = self._kinds[: len(padded)]
-            for (number, given), each, log_p in zip(some, own, now, strict=True):
-                if not each.log_probabilities.isfinite().all():
-                    raise CausalcheckError(OVERFLOW)
-                mean = torch.logaddexp(*(baselines[prompt] for prompt in given[:2])) - math.log(2)
-                outcome = self._outcome(each.log_probabilities, log_p, mean, padded)
+            pairs = {given[:2]: None for _, given in some}
+            both = model.next_token(torch.stack([clean[p] for pair in pairs for p in pair]))
+            means = torch.logaddexp(both[::2], both[1::2]) - math.log(2)
+            place = np.array([list(pairs).index(given[:2]) for _, given in some])
+            measured = self._measured(now, take(means, place))
+            for (number, _), each, values in zip(some, own, measured, strict=True):
                 edited = isinstance(arm := arms[number], SetFeatures) and len(arm.features) > 0
-                yield json.dumps(astuple(replace(outcome, edited=edited))).encode()
+                outcome = self._outcome(each.log_probabilities, values, edited)
+                yield json.dumps(astuple(outcome)).encode()
 
     def decode(self, data: bytes) -> Outcome:
         return Outcome(*json.loads(data))
 
     @cached_property
-    def _kinds(self) -> Tensor:
-        return torch.as_tensor(self._lexicon.vocabulary.kinds(self._language, self._scripts))
+    def _kinds(self) -> Indices:
+        return np.asarray(self._lexicon.vocabulary.kinds(self._language, self._scripts))
 
-    def _outcome(self, answer: Tensor, log_p: Tensor, baseline: Tensor, kinds: Tensor) -> Outcome:
-        p, vocabulary = log_p.exp(), self._lexicon.vocabulary
-        mass = torch.bincount(kinds, p.double(), minlength=len(KINDS))[: len(KINDS)]
+    def _measured(self, log_p: Tensor, baselines: Tensor) -> list[list[float]]:
+        """For each probe, what `_outcome` takes. All are fetched from the device at once."""
+        p, known = log_p.exp(), self._kinds[: log_p.shape[1]]
+        # A model's logits may run past its tokenizer's vocabulary.
+        kinds = np.pad(
+            known, (0, p.shape[1] - len(known)), constant_values=KINDS.index("no language")
+        )
+        masses = (
+            p.index_select(1, upload(np.flatnonzero(kinds == n), p.device))
+            for n in range(len(KINDS))
+        )
+        terms = [-p * log_p, p * (log_p - baselines), *masses]
+        tops = (
+            each.topk(TOP_TOKENS) for each in (p[:, : len(known)], p * upload(kinds < 2, p.device))
+        )
+        columns = [*(row_sums(each)[:, None] for each in terms), *(c for top in tops for c in top)]
+        return torch.cat([column.double() for column in columns], 1).tolist()
+
+    def _outcome(self, answer: Tensor, values: Sequence[float], edited: bool) -> Outcome:
+        vocabulary, (entropy, kl, *rest) = self._lexicon.vocabulary, values
         top, leaked = (
-            [
-                (int(t), 100 * float(v))
-                for v, t in zip(*values.topk(TOP_TOKENS), strict=True)
-                if v > 0
-            ]
-            for values in (p[: len(vocabulary.texts)], p * (kinds < 2))
+            [(int(token), 100 * value) for value, token in each.T.tolist() if value > 0]
+            for each in np.reshape(rest[len(KINDS) :], (2, 2, TOP_TOKENS))
         )
         return Outcome(
             answer=float(answer.sum()),
             tracked=100 * float(answer[:1].sum().exp()),
-            entropy=-float((p * log_p).sum()),
-            kl=float((p * (log_p - baseline)).sum()),
-            mass=(100 * mass).tolist(),
+            entropy=entropy,
+            kl=kl,
+            mass=[100 * mass for mass in rest[: len(KINDS)]],
             top=[(vocabulary.shown(token), value) for token, value in top],
             top_leaked=[
                 (f"{vocabulary.shown(token)} ({vocabulary.language_of(token)})", value)
                 for token, value in leaked
             ],
+            edited=edited,
         )
