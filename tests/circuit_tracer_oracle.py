@@ -180,7 +180,7 @@ def record(folder):
 
 
 def save_small_llama(folder, gemma):
-    """With the Gemma's tokenizer. Its transcoders have a skip connection and read after the gain."""
+    """With the Gemma's tokenizer. Its transcoders have skip connections, after the gain."""
     shutil.copytree(gemma / "model", folder / "model", dirs_exist_ok=True)
     torch.manual_seed(1)
     config = transformers.LlamaConfig(

@@ -84,7 +84,8 @@ def _save_graph_transcoders(folder):
     above = [held_down, (40 * UNREAD[:1] + ALWAYS, UNREAD[1:2])]
     _save_layers(folder / "inhibiting", [[(ENTITY, FACTS + UNREAD[0])], above])
     turning = CITY.repeat(12, 1), -CITY.repeat(12, 1) / 4
-    _save_layers(folder / "unfaithful", [[(ENTITY, FACTS), loud], [turning, (CITY, CITY / 4)]])
+    busy = ALWAYS[None] / 2, (ALWAYS + CITY.sum(0) / 10)[None]  # raises the top two logits alike
+    _save_layers(folder / "unfaithful", [[(ENTITY, FACTS), loud], [turning, busy]])
 
 
 def _save_layers(folder, layers):

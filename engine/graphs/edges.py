@@ -118,15 +118,14 @@ class Tracer:
             found.append(self._read_by(number, read))
             states = attended
             if number in self._skips:
-                states += read @ self._skips[number].T
+                states = states + read @ self._skips[number].T
             states[-1] += self._constant(number, layer)
         found.append(self._read_by(len(run.layers), self._normed(len(run.layers), states)))
         return torch.cat(found)
 
     def _normed(self, number: int, states: Tensor) -> Tensor:
         normed = self._norms[number].forward(states)
-        normed[-1] += self._norms[number].bias
-        return normed
+        return torch.cat([normed[:-1], normed[-1:] + self._norms[number].bias])
 
     def _read_by(self, number: int, states: Tensor) -> Tensor:
         """[that layer's targets, rows of `states`]."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,24 @@ from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.model.transfer import upload
 from causalcheck.engine.model.weights import Adapted
 
+DENSE = torch.contiguous_format
+
 
 @dataclass(frozen=True)
 class FrozenNorm:
     """A norm that divides by what it divided by in the run. States are [..., tokens, width]."""
 
-    scale: Tensor  # [tokens, width], with the gain
+    scale: Tensor | None = None
+    """[tokens, width], with the gain. None where the model has no norm."""
     bias: Tensor | float = 0.0
     centres: bool = False
 
     def forward(self, states: Tensor) -> Tensor:
         """Without the bias."""
-        return self._centred(states) * self.scale
+        return states if self.scale is None else self._centred(states) * self.scale
 
     def backward(self, gradients: Tensor, positions: slice) -> Tensor:
-        return self._centred(gradients * self.scale[positions])
+        return gradients if self.scale is None else self._centred(gradients * self.scale[positions])
 
     def _centred(self, states: Tensor) -> Tensor:
         return states - states.mean(-1, keepdim=True) if self.centres else states
@@ -55,7 +58,7 @@ class FrozenAttention:
 
     def constant(self) -> Tensor:
         """What the biases add, whatever the states: [tokens, width]."""
-        normed = torch.zeros_like(self.before.scale) + self.before.bias
+        normed = self.b_O.new_zeros(self.pattern.shape[-1], len(self.b_O)) + self.before.bias
         values = normed @ self.W_V.float().T + self.b_V
         return self.after.forward(self._written(values[None])[0] + self.b_O)
 
@@ -64,7 +67,11 @@ class FrozenAttention:
         pattern = self.pattern[..., positions, positions]
         heads = product(self.after.backward(gradients, positions), self.W_O)
         heads = heads.unflatten(-1, (*pattern.shape[:2], -1))
-        values = torch.einsum("rqkgd,kgqp->rpkd", heads, pattern.to(heads)).flatten(2)
+        # Each copy here changes the layout and the dtype at once.
+        by_key_head = heads.permute(2, 3, 1, 0, 4).to(pattern.dtype, memory_format=DENSE, copy=True)
+        mixed = pattern.flatten(1, 2).mT @ by_key_head.flatten(1, 2).flatten(2)
+        values = mixed.unflatten(2, (len(heads), -1)).permute(2, 1, 0, 3)
+        values = values.to(heads.dtype, memory_format=DENSE, copy=True).flatten(2)
         return self.before.backward(product(values, self.W_V), positions)
 
     def _written(self, values: Tensor) -> Tensor:
@@ -167,10 +174,9 @@ def _with_patterns(decoder: Any) -> Iterator[None]:
 def _layer(network: Network, layer: nn.Module, seen: Seen, site: ReadPoint) -> FrozenLayer:
     parts, find = network.parts, layer.get_submodule
     mlp_input, mlp_output = seen[find("mlp")]
-    unchanged = FrozenNorm(mlp_input.new_ones(len(mlp_input), 1).float().expand_as(mlp_input))
 
     def norm(name: str | None, with_gain: bool = True) -> FrozenNorm:
-        return _norm(find(name), seen[find(name)][0], with_gain) if name else unchanged
+        return _norm(find(name), seen[find(name)][0], with_gain) if name else FrozenNorm()
 
     after_attention, after_mlp = parts.output_norms or (None, None)
     wrapped = find(parts.attention)
@@ -181,7 +187,7 @@ def _layer(network: Network, layer: nn.Module, seen: Seen, site: ReadPoint) -> F
         norm(parts.attention_norm), W_V, b_V, pattern, *_affine(output), norm(after_attention)
     )
     residual = seen[find(parts.mlp_norm)][0] if parts.mlp_norm else mlp_input
-    reading = unchanged if site == "mlp_residual" else norm(parts.mlp_norm, site == "mlp_input")
+    reading = FrozenNorm() if site == "mlp_residual" else norm(parts.mlp_norm, site == "mlp_input")
     return FrozenLayer(
         attention,
         bool(getattr(layer, "use_parallel_residual", False)),
@@ -195,13 +201,13 @@ def _norm(module: Any, states: Tensor, with_gain: bool = True) -> FrozenNorm:
     states, centres = states.float(), isinstance(module, nn.LayerNorm)
     spread = states.var(-1, correction=0) if centres else states.square().mean(-1)
     epsilon = module.eps if hasattr(module, "eps") else module.variance_epsilon
-    bare = FrozenNorm((spread + epsilon).rsqrt()[:, None].expand_as(states), centres=centres)
+    scale = (spread + epsilon).rsqrt()[:, None]
     if not with_gain:
-        return bare
+        return FrozenNorm(scale, centres=centres)
     if centres:
-        return replace(bare, scale=bare.scale * module.weight, bias=module.bias.float())
+        return FrozenNorm(scale * module.weight, module.bias.float(), centres)
     # Gemma stores its gain less one. Either way, it is the output for a large constant input.
-    return replace(bare, scale=bare.scale * module(torch.full_like(states[:1], 2.0**20)))
+    return FrozenNorm(scale * module(torch.full_like(states[:1], 2.0**20)))
 
 
 def _values(network: Network, projection: nn.Module) -> tuple[Tensor, Tensor]:

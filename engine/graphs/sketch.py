@@ -12,7 +12,9 @@ FEATURES, ERRORS, LOGITS, INPUTS = 20, 6, 2, 3
 
 def sketch(whole: Graph, pruned: Graph) -> GraphDrawing:
     kinds = defaultdict[str, list[Node]](list)
-    for node in sorted(pruned.node_list, key=lambda node: node.influence or 0):
+    for node in sorted(
+        pruned.node_list, key=lambda n: 0 if n.kind == "embedding" else n.influence or 0
+    ):
         kinds[node.kind].append(node)
     inner = [*kinds["feature"][:FEATURES], *kinds["error"][:ERRORS]]
     shown = [*kinds["embedding"], *inner, *kinds["logit"][:LOGITS]]
