@@ -85,3 +85,14 @@ def test_a_damaged_pick_is_refused(tmp_path, damage):
     paper = paper_of(tmp_path, f"selection.shipped={tmp_path}/feature.json")
     with pytest.raises(CausalcheckError, match=r"does not hold a picked feature.*shipped=none"):
         paper.has_a_shipped_feature(has_model=False)
+
+
+def test_saes_are_still_trained_for_the_claims_that_need_them_from_one_pass(picked, tmp_path):
+    lab = paper_of(tmp_path, *picked[0]).experiment
+    picking = Lab(lab.study, lab.study.selection.shipped.with_name("store"))
+    model = lab.executor.model
+    with mock.patch.object(model, "activations", wraps=model.activations) as read:
+        for layer in (1, 2):
+            ours, theirs = (each.dictionaries.load(layer).feature(0) for each in (lab, picking))
+            assert ours.sha256 == theirs.sha256
+    assert read.call_count == 1

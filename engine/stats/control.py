@@ -9,7 +9,7 @@ from causalcheck.engine.stats.effect import Effect, tail_of, z_of
 from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import amount, capitalized, figure, p_value
+from causalcheck.engine.stats.units import amount, capitalized, figure, in_unit, p_value
 from causalcheck.engine.stats.verdicts import (
     effect_of_interest,
     judge_equivalence,
@@ -48,7 +48,7 @@ def against_draws(
     picked = f" The feature was picked as the best of {picked_from}, and the test allows for that."
     tally = (
         f"The edit changes the score by {amount(own.estimate, size, own, '+')}. The {len(changes)} "
-        f"{kind} change it by {low} to {high}, and {_go_as_far(as_extreme)}."
+        f"{kind} change it by {low} to {in_unit(high, own)}, and {_go_as_far(as_extreme)}."
     )
     return replace(
         own,
@@ -136,6 +136,8 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
         reason = f"{differs}. {limit} against that mean, which rules out {wanted}."
     elif own.verdict == "refuted":
         reason = f"The edit's own effect is too small to matter: {limit_of(own, size, level)}."
+        if found.verdict != "refuted":
+            reason += f" Against their mean, though, the rows do not rule out {wanted}."
     elif found.verdict == "supported":
         reason = f"{differs}, and it beats them by more than chance ({p_value(lead.p)})."
     else:

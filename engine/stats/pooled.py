@@ -46,6 +46,12 @@ def judge_at_least(
             f"{movement(worst, size)} ({limit_of(worst, size, level)})."
         ]
         notes += [worst.at_limit and f"{worst.at_limit}."]
+    elif found.verdict == "supported" and holding:
+        least = min(holding, key=lambda finding: abs(finding.estimate))
+        notes += [
+            f"The smallest effect that holds is for {_label(least, findings)}, where the score "
+            f"{movement(least, least.smallest_effect)}."
+        ]
     if untested := [finding for finding in findings if not finding.odds]:
         notes += [f"It cannot be tested for {_label(untested[0], findings)}.", untested[0].reason]
     return found.because(*tally, found.reason, *notes)
@@ -126,9 +132,12 @@ def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -
     if not other_task.fired_rows and main.verdict != "supported":
         reason = "That shows nothing unless the edit works on the task that it is meant for."
         found = Judgement("inconclusive", reason)
-    return found.because(
+    fired = (
         f"On this task, the edit fired (changed an activation) on {other_task.fired_rows} of "
-        f"{counted(other_task.n, 'prompts')}.",
+        f"{counted(other_task.n, 'prompts')}."
+    )
+    return found.because(
+        fired if other_task.fired_rows < other_task.n else None,
         found.reason,
         f"The edit's intended effect, on {main.setting}, is {main.verdict}.",
     )

@@ -53,8 +53,8 @@ class Selector:
             return self._pick()
         # The candidates stay, since a control must allow for the feature being the best of them.
         rule = (
-            f"Shipped with the study, and not picked in this run. {shipped.choice.rule} That pick "
-            f"was made with {shipped.picked_with}. To pick again, pass {PICK_AGAIN}."
+            f"Shipped with the study, from an earlier run with {shipped.picked_with}. "
+            f"{shipped.choice.rule} To pick again, pass {PICK_AGAIN}."
         )
         return Direction.from_bytes(shipped.vectors), replace(shipped.choice, rule=rule)
 
