@@ -20,22 +20,18 @@ from causalcheck.engine.upkeep import holdings, prune
 from causalcheck.reports.compare import changes
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.files import examples_file, read_report, write_renderings, write_report
-from causalcheck.reports.marks import HTML
+from causalcheck.reports.marks import FIGURES, HTML
 from causalcheck.reports.merge import merged
+from causalcheck.reports.overview import counted
+from causalcheck.reports.renderings import FORMATS
 from causalcheck.reports.schema import json_schema
 from causalcheck.reports.summary import caveats, headline
 from causalcheck.reports.verification import what_was_verified
-from causalcheck.reports.verify import check_page, from_above, study_of, verify
+from causalcheck.reports.verify import fault_of, from_above, study_of, verify
 
 OK, FOUND_A_PROBLEM, CANNOT = 0, 1, 2
 STARTERS = {"steering": ["steering"], "circuit": ["circuit"], "sae": ["steering", "sae"]}
 """The folders of each. A later one's files replace an earlier one's."""
-FORMATS = {
-    "html": [HTML],
-    "md": ["summary.md"],
-    "csv": ["effects.csv", "outputs.csv"],
-    "tex": ["effects.tex"],
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,12 +64,16 @@ def init(folder: Path, kind: str) -> int:
 
 
 def render(report: Path, formats: list[str] | None, out: Path | None) -> int:
-    """Write a report as HTML, a Markdown summary, CSV tables or a LaTeX table."""
-    names = [name for kind in formats or FORMATS for name in FORMATS[kind]]
+    """Write a report as HTML, Markdown, CSV and LaTeX, and its figures as PDF and SVG."""
     folder = out or examples_file(report).parent
-    if kept := write_renderings(report, names, folder):
+    names, kept = write_renderings(report, formats or FORMATS, folder)
+    if kept:
         print(f"Files that differed from these are kept in {kept}.")
-    print(*(folder / name for name in names), sep="\n")
+    drawn = [name for name in names if name.startswith(f"{FIGURES}/")]
+    for name in (name for name in names if name not in drawn):
+        print(folder / name)
+    if drawn or not names:
+        print(f"{folder / FIGURES}: {counted(len(drawn), 'file')}")
     return OK
 
 
@@ -96,12 +96,13 @@ def check(
         )
     examples, own = Examples(table), load_study(study, overrides) if study else None
     result, page = verify(read, examples, own), table.with_name(HTML)
-    if page.is_file() and not (result.mismatches or read.has_earlier_rules):
-        check_page(read, examples, page, result)
     if rerun and not result.mismatches:
         from_above("rerun")(read, own or study_of(read), examples, result, rerun, cache)
     if result.mismatches:
         print(*result.mismatches, "The report does not follow from its evidence.", sep="\n")
+        return FOUND_A_PROBLEM
+    if page.is_file() and not read.has_earlier_rules and (fault := fault_of(page, read, examples)):
+        print(fault)
         return FOUND_A_PROBLEM
     print(*what_was_verified(read, result, has_own_study=own is not None), sep="\n")
     return OK

@@ -1,4 +1,4 @@
-"""A report as Markdown, CSV and LaTeX. In each, text from a model or a user stays text."""
+"""A report as Markdown and CSV. In both, text from a model or a user stays text."""
 
 import csv
 import io
@@ -30,15 +30,6 @@ def markdown(report: Report) -> str:
                 tabulate(cells, list(map(_escaped, headers)), "github", disable_numparse=True)
             )
     return "\n\n".join(lines) + "\n"
-
-
-def latex(report: Report) -> str:
-    """The effects that decide a claim, for the booktabs package."""
-    headers, rows = effect_rows(report)
-    cells = [list(map(one_line, row)) for row in rows] or [[""] * len(headers)]
-    table = tabulate(cells, headers, "latex_booktabs", disable_numparse=True)
-    # After a line break, LaTeX would take a bracket or a star for the break's own option.
-    return re.sub(r"(?m)^ (?=[\[*])", " {}", table).replace("|", r"\textbar{}") + "\n"
 
 
 def effects_csv(report: Report) -> str:
@@ -73,19 +64,6 @@ def outputs_csv(report: Report) -> str:
         for example in effect.examples
     )
     return _csv(["claim", "effect", "metric", *names], rows)
-
-
-EXPORTS = {
-    "summary.md": markdown,
-    "effects.csv": effects_csv,
-    "outputs.csv": outputs_csv,
-    "effects.tex": latex,
-}
-
-
-def exported(report: Report, name: str) -> bytes:
-    # Without the mark, Excel takes UTF-8 for its local code page.
-    return EXPORTS[name](report).encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,94 +1,157 @@
-"""Which plots a report's effects call for. Their shape decides, so users' claims get them too."""
+"""Which charts a report calls for. Its effects' shape decides, so users' claims get them too."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.reports import plots
-from causalcheck.reports.overview import grouped
-from causalcheck.reports.schema import Report
+from causalcheck.engine.stats.share import judge_share
+from causalcheck.reports import heat_maps, plots
+from causalcheck.reports.drawing import Chart, Tags
+from causalcheck.reports.overview import counted, grouped, origins, title_of
+from causalcheck.reports.plots import Entry
+from causalcheck.reports.published import PublishedValue
+from causalcheck.reports.schema import ClaimResult, Report
+from causalcheck.reports.terms import metric_title
 
 FEWEST_DOSES = FEWEST_FEATURES = 3
+MOST_ROWS = 12
+"""Of published values. More are drawn as points."""
 
 
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    svg: str
-    claims: str
-    """The names and settings by which the page's filter finds it."""
-    is_wide: bool = False
+def of_a_claim(claim: ClaimResult) -> list[Chart]:
+    """Every effect is in one of them."""
+    curves, maps = _curves(claim.effects), _feature_grids(claim.effects)
+    drawn = {id(e) for each in curves.values() for curve in each.values() for e in curve.values()}
+    drawn |= {id(effect) for cells in maps.values() for effect in cells.values()}
+    rest = [effect for effect in claim.effects if effect.decides or id(effect) not in drawn]
+    spans = len({effect.setting for effect in claim.effects}) > 1
+    charts = [*_shares(claim)]
+    for (setting, _), each in curves.items():
+        points = [effect for curve in each.values() for effect in curve.values()]
+        title = "The change at each dose" + f" in {setting}" * spans
+        charts.append(_about(plots.doses(title, each), claim, points))
+    rest.sort(key=lambda effect: not effect.decides)
+    for (metric, is_ranked), effects in grouped(
+        rest, lambda e: (e.metric, bool(e.control))
+    ).items():
+        entries = [_entry(effect, effects, spans) for effect in effects]
+        draw = plots.draws if is_ranked else plots.intervals
+        title = (
+            "The edit among its controls" if is_ranked else f"The effect on {metric_title(metric)}"
+        )
+        charts.append(_about(draw(title, entries), claim, effects))
+    for (setting, metric), cells in maps.items():
+        alike = (e for (_, m), each in maps.items() if m == metric for e in each.values())
+        reach = max(max(abs(e.estimate) * e.is_testable, e.smallest_effect) for e in alike)
+        chart = heat_maps.features(f"Each feature in {setting}", cells, reach or 1.0)
+        charts.append(_about(chart, claim, list(cells.values())))
+    return charts + [heat_maps.scan(grid, "The scan of") for grid in claim.heat_maps]
 
 
-def forests(report: Report) -> Iterator[Plot]:
-    """The effects that decide a claim, by kind of claim, metric and edit."""
-    deciding = [
-        (c, e) for c in report.claims for e in c.deciding_effects if not (e.control or e.share)
+def across_settings(claims: Sequence[ClaimResult]) -> Chart | None:
+    """One row for each claim, if each rests on one effect and all are of one metric."""
+    if len(claims) < 2 or any(len(claim.deciding_effects) != 1 for claim in claims):
+        return None
+    effects = [claim.deciding_effects[0] for claim in claims]
+    if len({(effect.metric, bool(effect.control)) for effect in effects}) > 1:
+        return None
+    entries = [
+        Entry(claim.setting or effect.name, effect, claim.verdict, _where([effect]))
+        for claim, effect in zip(claims, effects, strict=True)
     ]
-    for (name, metric), pairs in grouped(deciding, lambda p: (p[0].claim, p[1].metric)).items():
-        for edit, alike in grouped(pairs, lambda pair: pair[1].name).items():
-            effects = {effect.setting or claim.setting or "": effect for claim, effect in alike}
-            title = f"{name.replace('_', ' ')}: {edit}"
-            yield Plot(title, plots.forest(effects), " ".join([name, metric, *effects]))
+    return (plots.draws if effects[0].control else plots.intervals)(claims[0].hypothesis, entries)
 
 
-def shares(report: Report) -> Iterator[Plot]:
-    found = [(claim, effect) for claim in report.claims for effect in claim.effects if effect.share]
-    for (setting, metric), pairs in grouped(found, lambda p: (p[1].setting, p[1].metric)).items():
-        words = " ".join({claim.claim: None for claim, _ in pairs})
-        effects = {effect.name: effect for _, effect in pairs}
-        yield Plot(f"{setting}: {metric}", plots.shares(effects), f"{words} {setting}", True)
+def searches(report: Report) -> dict[str, list[Chart]]:
+    """By model, the grids from which its steering vector's layer and strength were picked."""
+    return {
+        name: [heat_maps.scan(grid, "The search:") for grid in each.search]
+        for name, each in origins(report).items()
+    }
 
 
-def scans(report: Report) -> Iterator[Plot]:
-    for claim in report.claims:
-        for each in claim.heat_maps:
-            yield Plot(each.title, plots.scan(each), f"{claim.claim} {claim.setting}")
+def against_the_paper(values: Sequence[PublishedValue]) -> Iterator[Chart]:
+    compared = (value for value in values if value.match != "not comparable")
+    for (metric, is_share), alike in grouped(
+        compared, lambda v: (v.effect.metric, v.is_share)
+    ).items():
+        title, effects = (
+            f"Ours and the published: {metric_title(metric)}",
+            [v.effect for v in alike],
+        )
+        if len(alike) > MOST_ROWS:
+            chart = plots.against_published(title, alike)
+            yield replace(chart, note=f"Each of ours rests on {rows_of(effects)}.")
+            continue
+        spans = len({effect.setting for effect in effects}) > 1
+        entries = [
+            replace(_entry(v.effect, effects, spans), verdict=v.match, tags=plots.tags_of(v))
+            for v in alike
+        ]
+        yield (plots.shares if is_share else plots.intervals)(title, entries)
 
 
-def searches(report: Report) -> Iterator[Plot]:
-    origin = report.provenance
-    for each in (
-        grid
-        for part in (origin.models.values() or [origin] if origin else ())
-        for grid in part.search
-    ):
-        yield Plot(each.title, plots.scan(each), f"steering {each.title}")
+def rows_of(effects: Sequence[Finding]) -> str:
+    fewest, most = (end(effect.n for effect in effects) for end in (min, max))
+    return f"{fewest:,} to " * (fewest < most) + counted(most, "row")
 
 
-def dose_curves(report: Report) -> Iterator[Plot]:
-    for claim in chain(*grouped(report.claims, lambda claim: claim.claim).values()):
-        curves: dict[str, dict[float, Finding]] = {}
+def _about(chart: Chart, claim: ClaimResult, effects: Sequence[Finding]) -> Chart:
+    """A row gives its own verdict and rows. A panel gets the claim's in its note."""
+    if not chart.gutter:
+        return chart
+    verdict = f"The claim is {claim.verdict}. Each value rests on {rows_of(effects)}."
+    return replace(chart, note=f"{verdict} {chart.note}".strip(), tags=_where(effects))
+
+
+def _entry(effect: Finding, among: Sequence[Finding], spans: bool) -> Entry:
+    is_one_edit = len(among) > 1 and all(each.name == effect.name for each in among)
+    parts = [title_of(effect.name)] * (not (spans and is_one_edit)) + [effect.setting or ""] * spans
+    verdict = effect.verdict if effect.decides else None
+    return Entry(", ".join(parts), effect, verdict, _where([effect]))
+
+
+def _where(effects: Iterable[Finding]) -> Tags:
+    return Tags(list({effect.setting: None for effect in effects if effect.setting}))
+
+
+def _shares(claim: ClaimResult) -> Iterator[Chart]:
+    """Only where a share is what is claimed."""
+    for each in (each for each in claim.conclusions if each.rule == judge_share.__name__):
+        given = each.arguments
         for effect in claim.effects:
-            if effect.treatment.dose is not None:
-                curves.setdefault(effect.treatment.curve, {})[effect.treatment.dose] = effect
-        if curves := {name: c for name, c in curves.items() if len(c) >= FEWEST_DOSES}:
-            words = f"{claim.claim} {claim.setting}"
-            title = f"{claim.claim.replace('_', ' ')}: {claim.setting or 'all settings'}"
-            yield Plot(title, plots.doses(curves), words)
+            if (
+                effect.share
+                and effect.evidence
+                and effect.evidence.id == given["finding"]["effect"]
+            ):
+                entry = Entry(title_of(effect.name), effect, each.verdict, _where([effect]))
+                wanted = given["low"], math.inf if given["high"] is None else given["high"]
+                yield plots.shares("The share that is left", [entry], wanted)
 
 
-def controls(report: Report) -> Iterator[Plot]:
-    ranked = [(c, e) for c in report.claims for e in c.effects if e.control]
-    for (setting, metric), pairs in grouped(ranked, lambda p: (p[0].setting, p[1].metric)).items():
-        effects = {effect.name: effect for _, effect in pairs}
-        words = " ".join({claim.claim: None for claim, _ in pairs})
-        yield Plot(f"{setting}: {metric}", plots.draws(effects), f"{words} {setting}")
+def _curves(
+    effects: Sequence[Finding],
+) -> dict[tuple[str | None, str], dict[str, dict[float, Finding]]]:
+    """By setting and metric, then by the curve's label, then by dose."""
+    found = {}
+    for where, alike in grouped(effects, lambda e: (e.setting, e.metric)).items():
+        curves = {
+            label: {e.treatment.dose: e for e in points if e.treatment.dose is not None}
+            for label, points in grouped(alike, lambda e: e.treatment.curve).items()
+        }
+        found[where] = {label: c for label, c in curves.items() if len(c) >= FEWEST_DOSES}
+    return {where: curves for where, curves in found.items() if curves}
 
 
-def heat_maps(report: Report) -> Iterator[Plot]:
-    """For a claim over the whole study that edits many features."""
-    for claim in (claim for claim in report.claims if claim.setting is None):
-        edits = [effect for effect in claim.effects if not effect.treatment.against]
-        for metric, effects in grouped(edits, lambda effect: effect.metric).items():
-            cells = {_cell(effect): effect for effect in effects}
-            if len({feature for feature, _ in cells}) >= FEWEST_FEATURES:
-                title = f"{claim.claim.replace('_', ' ')}: change in {metric}"
-                is_wide = len({column for _, column in cells}) > 4
-                yield Plot(title, plots.heat_map(cells), claim.claim, is_wide)
-
-
-def _cell(effect: Finding) -> tuple[str, str]:
-    treatment = effect.treatment
-    return treatment.feature or "the study's", f"{treatment.condition}\n{effect.setting}"
+def _feature_grids(
+    effects: Sequence[Finding],
+) -> dict[tuple[str | None, str], dict[tuple[str, str], Finding]]:
+    """By setting and metric, for the same edits made on many features."""
+    edits = [e for e in effects if e.treatment.feature and not e.treatment.against]
+    return {
+        where: {(e.treatment.feature or "", title_of(e.treatment.condition)): e for e in alike}
+        for where, alike in grouped(edits, lambda e: (e.setting, e.metric)).items()
+        if len({effect.treatment.feature for effect in alike}) >= FEWEST_FEATURES
+    }

@@ -14,11 +14,20 @@ from causalcheck.engine.data.jsonl import first_problem
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import read_text
 from causalcheck.reports.evidence import Examples, join
-from causalcheck.reports.exports import EXPORTS, exported
 from causalcheck.reports.html import render_html
-from causalcheck.reports.marks import EXAMPLES, HTML, JSON, OF_A_RUN, check_free, is_ours, our_files
+from causalcheck.reports.marks import (
+    EXAMPLES,
+    HTML,
+    JSON,
+    OF_A_RUN,
+    check_free,
+    is_ours,
+    name_of,
+    our_files,
+)
 from causalcheck.reports.merge import conflicts
 from causalcheck.reports.published import with_one_label
+from causalcheck.reports.renderings import Renderings
 from causalcheck.reports.schema import Report
 
 LAST_GOOD, EARLIER, SCRATCH = "last-good", "earlier-reports", ".causalcheck"
@@ -45,25 +54,28 @@ def write_report(
     return kept
 
 
-def write_renderings(path: Path, names: Sequence[str], folder: Path) -> Path | None:
-    """Writes a report's page or exports. Returns where files that differed from them have gone."""
+def write_renderings(
+    path: Path, formats: Iterable[str], folder: Path
+) -> tuple[list[str], Path | None]:
+    """Writes a report's page or exports. Returns their names, and where differing files went."""
     report, table = read_report(path), examples_file(path)
-    check_free(folder, names, "--out")
-    if is_ours(folder / JSON) and _held_in(folder) != report:
+    renderings = Renderings(report, Examples(table) if table.is_file() else None)
+    check_free(folder, names := renderings.names(formats), "--out")
+    is_home = is_ours(folder / JSON)
+    if is_home and folder / JSON not in (path, path / JSON) and _held_in(folder) != report:
         raise CausalcheckError(f"{folder} holds another report. Name another folder with --out.")
     held = [file for file in our_files(folder) if file.name not in (JSON, EXAMPLES)]
-    examples = Examples(table) if table.is_file() else None
     contents = {
-        name: render_html(report, examples).encode() if name == HTML else exported(report, name)
-        for name in dict.fromkeys([*names, *(file.name for file in held)])
+        name: renderings.made(name) for name in dict.fromkeys([*names, *map(name_of, held)])
     }
     # One that differs is of another report or release, or the user has edited it.
-    differing = [file for file in held if file.read_bytes() != contents[file.name]]
+    differing = [file for file in held if file.read_bytes() != contents[name_of(file)]]
     kept = _set_aside(differing, folder, "renderings")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in [*names, *(file.name for file in differing if is_ours(folder / JSON))]:
-        (folder / name).write_bytes(contents[name])
-    return kept
+    for name in [*names, *(map(name_of, differing) if is_home else ())]:
+        if (content := contents[name]) is not None:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+    return names, kept
 
 
 def read_report(path: Path) -> Report:
@@ -86,8 +98,10 @@ def _make_way(folder: Path, report: Report, top: Path) -> Path | None:
     """Clears `folder` for `report`, keeping under `top` whatever that does not say again."""
     files, earlier = our_files(folder), _held_in(folder)
     if earlier and _says_all_of(report, earlier):
-        exports = [file for file in files if file.name in EXPORTS]
-        edited = [file for file in exports if file.read_bytes() != exported(earlier, file.name)]
+        if not (exports := [file for file in files if file.name not in OF_A_RUN]):
+            return None
+        made = Renderings(earlier).made
+        edited = [file for file in exports if file.read_bytes() != made(name_of(file))]
         for file in set(exports) - set(edited):
             file.unlink()
         return _set_aside(edited, top, "renderings")
@@ -113,7 +127,7 @@ def _held_in(folder: Path) -> Report | None:
 
 
 def _has_room(folder: Path, files: Iterable[Path]) -> bool:
-    taken = (folder / file.name for file in files if (folder / file.name).exists())
+    taken = filter(Path.exists, (folder / name_of(file) for file in files))
     return (folder.is_dir() or not folder.exists()) and all(map(is_ours, taken))
 
 
@@ -127,6 +141,6 @@ def _set_aside(files: Sequence[Path], top: Path, label: str) -> Path | None:
 
 
 def _move(files: Iterable[Path], target: Path) -> None:
-    target.mkdir(parents=True, exist_ok=True)
     for file in files:
-        file.replace(target / file.name)
+        (place := target / name_of(file)).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(place)

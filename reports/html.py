@@ -3,74 +3,91 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
-from functools import cache
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial, reduce
+from importlib.metadata import version
 from importlib.resources import files
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
+from markupsafe import Markup
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.stats.units import p_cell
-from causalcheck.reports import published, summary
+from causalcheck.reports import overview, plots, published, summary, svg, terms
+from causalcheck.reports.cards import Reading
+from causalcheck.reports.drawing import COLOURS, Tags
 from causalcheck.reports.evidence import Examples
-from causalcheck.reports.overview import grouped
-from causalcheck.reports.schema import ClaimResult, NotRun, Report
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Settings by hypothesis, for the claims that share their settings."""
-
-    hypotheses: list[ClaimResult]
-    cells: dict[str, list[ClaimResult | NotRun | None]]
+from causalcheck.reports.methods import methods
+from causalcheck.reports.schema import Report
+from causalcheck.reports.side_by_side import side_by_side
 
 
 def render_html(report: Report, examples: Examples | None = None) -> str:
+    script = (files("causalcheck.reports") / "templates/page.js").read_text(encoding="utf-8")
+    with as_written_by_a_run():
+        reading = Reading(report)
+        return (
+            _environment()
+            .get_template("report.html.jinja")
+            .render(
+                report=report,
+                reading=reading,
+                overview=reading.overview,
+                paper=reading.paper,
+                methods=methods(report),
+                outputs_of=partial(side_by_side, report=report, examples=examples),
+                tagged=partial(_attributes, settings=reading.settings),
+                study_value=lambda key: reduce(_inner, key.split("."), report.study),
+                study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
+                release=version("causalcheck"),
+                script=script,
+                script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            )
+        )
+
+
+@contextmanager
+def as_written_by_a_run() -> Iterator[None]:
+    """For code that reads a report's study, whose keys the schema does not check."""
     try:
-        return _rendered(report, examples)
+        yield
     except CausalcheckError:
         raise
-    except (TemplateError, LookupError, TypeError, ValueError) as error:
+    except (
+        TemplateError,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise CausalcheckError(
-            f"The report is not as a run writes it, and has no page ({first_line(error)})."
+            f"The report is not as a run writes it, and cannot be rendered ({first_line(error)})."
         ) from error
 
 
-def _rendered(report: Report, examples: Examples | None) -> str:
-    # matplotlib takes half a second to import, which the other commands need not pay.
-    from causalcheck.reports import figures
-    from causalcheck.reports.side_by_side import side_by_side
+def release_of(page: str) -> str | None:
+    """The one that a page says it was written by. The first releases did not say."""
+    found = re.search(r'<meta name="generator" content="causalcheck ([\w.+!-]{1,40})">', page)
+    return found[1] if found else None
 
-    script = (files("causalcheck.reports") / "templates/filter.js").read_text(encoding="utf-8")
-    return (
-        _environment()
-        .get_template("report.html.jinja")
-        .render(
-            report=report,
-            against_the_paper=published.against_the_paper(report),
-            grids=_grids(report),
-            forests=list(figures.forests(report)),
-            shares=list(figures.shares(report)),
-            searches=list(figures.searches(report)),
-            scans=list(figures.scans(report)),
-            dose_curves=list(figures.dose_curves(report)),
-            controls=list(figures.controls(report)),
-            heat_maps=list(figures.heat_maps(report)),
-            headed=grouped(
-                (
-                    (claim, table)
-                    for claim in report.claims
-                    for table in claim.tables
-                    if table.heading
-                ),
-                lambda pair: pair[1].heading,
-            ),
-            outputs=list(side_by_side(report, examples)) if examples else [],
-            study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+
+def _attributes(tags: Tags, settings: list[str]) -> Markup:
+    """Settings go by their place in the filter's list, since their names can hold anything."""
+    places = " ".join(str(settings.index(name)) for name in tags.settings if name in settings)
+    # A claim that is about no setting must go when one is picked.
+    places = places or ("none" if tags.claim else "")
+    values = {"s": places, "v": tags.verdict, "c": tags.claim}
+    return Markup().join(
+        Markup(' data-{}="{}"').format(*each) for each in values.items() if each[1]
     )
+
+
+def _inner(table: Any, key: str) -> Any:
+    return table.get(key) if isinstance(table, dict) else None
 
 
 @cache
@@ -83,39 +100,29 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        number=summary.number,
-        interval=summary.interval,
-        outcome=summary.outcome,
-        tested=summary.tested,
         summary=summary,
+        number=summary.number,
         p_cell=p_cell,
         agreement=published.agreement,
+        counted=overview.counted,
+        title_of=overview.title_of,
+        metric_title=terms.metric_title,
+        with_unit=terms.with_unit,
+        measure_of=terms.measure_of,
+        explained=terms.explained,
+        setting_title=terms.setting_title,
+        why_untestable=plots.why_untestable,
+        tags_of=plots.tags_of,
+        svg=svg,
+        Tags=Tags,
+        COLOURS=COLOURS,
     )
-    environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    environment.filters.update(
+        sentence=overview.sentence,
+        index_of=list.index,
+        # By code, so that no heading can end its string.
+        css_text=lambda text: (
+            "'" + re.sub(r"[^\w ,%+]", lambda m: f"\\{ord(m[0]):06x} ", text) + "'"
+        ),
+    )
     return environment
-
-
-def _grids(report: Report) -> list[Grid]:
-    """A test joins the grid that has any of its settings: translation, tasks and languages part."""
-    tests: dict[str, dict[str, ClaimResult | NotRun]] = {}
-    everything: list[ClaimResult | NotRun] = [*report.claims, *report.not_run]
-    for claim in everything:
-        if claim.setting:
-            tests.setdefault(claim.id.removesuffix(f"[{claim.setting}]"), {})[claim.setting] = claim
-    groups: list[list[dict[str, ClaimResult | NotRun]]] = []
-    for test in (test for test in tests.values() if _judged(test)):
-        near = (group for group in groups if any(test.keys() & other for other in group))
-        if (group := next(near, None)) is None:
-            groups.append(group := [])
-        group.append(test)
-    return [
-        Grid(
-            [_judged(test)[0] for test in group],
-            {setting: [test.get(setting) for test in group] for each in group for setting in each},
-        )
-        for group in groups
-    ]
-
-
-def _judged(test: dict[str, ClaimResult | NotRun]) -> list[ClaimResult]:
-    return [claim for claim in test.values() if isinstance(claim, ClaimResult)]

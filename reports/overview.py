@@ -50,7 +50,13 @@ class Tally:
     def by_sentence(self) -> list["Tally"]:
         """The claims that say the same in different settings, together. What held comes first."""
         alike = grouped(self.claims, lambda claim: (claim.claim, claim.hypothesis)).values()
-        return sorted(map(Tally, alike), key=lambda each: -each.count("supported") / len(each))
+        names = list(dict.fromkeys(c.claim for c in self.claims))
+
+        def order(each: Tally) -> tuple[float, int, tuple[bool, ...]]:
+            first = each.claims[0]
+            return -each.count("supported") / len(each), names.index(first.claim), _place(first)
+
+        return sorted(map(Tally, alike), key=order)
 
 
 @dataclass(frozen=True)
@@ -282,13 +288,14 @@ class Overview:
         subject = "the paper" if is_whole else "the tested part of the paper"
         if not (held or failed):
             return f"This run cannot tell whether {subject} replicates"
-        if not (failed or undecided):
-            found = "replicates"
-        elif not failed:
-            found = "replicates in part, and the rest is undecided"
+        if held >= failed and undecided > held + failed:
+            return f"This run leaves most of {subject} undecided"
+        if held == failed:
+            found = "replicates only in part"
         else:
-            found = "replicates only in part" if held else "does not replicate in this run"
-        return f"{subject.capitalize()} {found}"
+            found = "mostly " * bool(held and failed)
+            found += "replicates" if held > failed else "does not replicate"
+        return sentence(f"{'where this run can tell, ' * bool(undecided)}{subject} {found}")
 
 
 def origins(report: Report) -> dict[str, Provenance]:
@@ -300,6 +307,11 @@ def origins(report: Report) -> dict[str, Provenance]:
 def title_of(name: str) -> str:
     """A claim's or a metric's name, for a reader."""
     return name.replace("_", " ")
+
+
+def sentence(text: str) -> str:
+    """With a capital first letter, and the rest as they are."""
+    return text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str) -> str:
@@ -321,6 +333,18 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 def _and_errors(claims: Tally) -> str:
     errors = claims.count("error")
     return f", and {errors} more could not be measured" if errors else ""
+
+
+def _place(claim: ClaimResult) -> tuple[bool, ...]:
+    """An edit's main effect leads. Its doses, its controls and its side effects follow."""
+    deciding = claim.deciding_effects
+    return (
+        any(effect.alternative == "two-sided" for effect in deciding),
+        any(effect.control for effect in claim.effects),
+        bool(claim.heat_maps),
+        not deciding,
+        any((effect.treatment.dose or 0) < 0 for effect in deciding),
+    )
 
 
 def _is_against_controls(claim: ClaimResult) -> bool:

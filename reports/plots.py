@@ -1,208 +1,278 @@
-"""Plots as SVG. Shape or a printed value carries each meaning, and colour only repeats it."""
+"""Each kind of chart, made from effects."""
 
-import io
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from itertools import cycle
-from textwrap import fill
-from typing import Any
-
-import matplotlib
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, pairwise
 
 from causalcheck.engine.stats.finding import Finding
-from causalcheck.engine.stats.judgement import HeatMap
-from causalcheck.reports.summary import number
+from causalcheck.engine.stats.share import judge_portion, judge_share
+from causalcheck.reports.drawing import (
+    Band,
+    Chart,
+    Lettering,
+    Pin,
+    Primitive,
+    Ruler,
+    Shade,
+    ShapeGroup,
+    Stroke,
+    Tags,
+)
+from causalcheck.reports.overview import counted
+from causalcheck.reports.published import PublishedValue
+from causalcheck.reports.summary import interval, number, outcome, share, share_interval
+from causalcheck.reports.terms import change_in, metric_title
 
-INK, GREY, BLUE, AMBER = "#1c2128", "#8c959f", "#0969da", "#9a6700"
-MARKS = {
-    "supported": ("o", "#0a5324", "#0a5324"),
-    "refuted": ("X", "#8e1519", "white"),
-    "inconclusive": ("o", "#424a53", "white"),
+ROW, PANEL = 42, 210
+MIDDLE = ROW / 2
+LOOKS = {
+    "supported": ("disc", "supported"),
+    "refuted": ("cross", "refuted"),
+    "inconclusive": ("ring", "inconclusive"),
+    "evidence": ("square", "ink"),
+    "untestable": ("triangle", "soft"),
+    "agrees": ("disc", "supported"),
+    "disagrees": ("cross", "refuted"),
+    "cannot tell": ("ring", "inconclusive"),
+    "published": ("diamond", "published"),
 }
-"""By verdict: the marker, its edge and its face."""
-WIDTH = 5.2
+"""A marker and a colour for each."""
+SAID = {
+    "evidence": "an estimate that the claim weighs",
+    "untestable": "cannot be tested, so no interval",
+}
+Key = dict[str, Sequence[Primitive]]
+BAR: Key = {"95% interval": [Stroke(0, 0, 1, 0, "soft", 2)]}
 
 
-def forest(effects: Mapping[str, Finding]) -> str:
-    """One edit's effect in each setting."""
-    with _canvas(WIDTH, 0.7 + 0.24 * len(effects)) as (figure, svg):
-        axes = figure.subplots()
-        for row, effect in enumerate(effects.values()):
-            _interval(axes, effect, row)
-        sides = {"greater": [1], "less": [-1], "two-sided": [-1, 1]}
-        for edge in {s * e.smallest_effect for e in effects.values() for s in sides[e.alternative]}:
-            axes.axvline(edge, color=BLUE, linestyle="--", linewidth=1)
-        _finish_rows(axes, list(effects), effect)
-    return svg.getvalue()
+@dataclass(frozen=True)
+class Entry:
+    """A row of a chart."""
+
+    label: str
+    effect: Finding
+    verdict: str | None
+    """None for an effect that decides nothing alone."""
+    tags: Tags
+
+    @property
+    def look(self) -> str:
+        return (self.verdict or "evidence") if self.effect.is_testable else "untestable"
+
+    @property
+    def remark(self) -> str:
+        said = why_untestable(self.effect) or self.verdict or outcome(self.effect)
+        return f"{said}, {counted(self.effect.n, 'row')}"
 
 
-def shares(effects: Mapping[str, Finding]) -> str:
-    with _canvas(1.6 * WIDTH, 0.7 + 0.24 * len(effects)) as (figure, svg):
-        axes = figure.subplots()
-        for row, effect in enumerate(effects.values()):
-            assert effect.share is not None
-            axes.plot(effect.share.ci, [row, row], color=INK, linewidth=1.5)
-            axes.plot(effect.share.percent, row, "o", color=INK, markersize=4)
-            if (published := effect.treatment.published_share) is not None:
-                axes.plot(published, row, "D", color=AMBER, markerfacecolor="none")
-        axes.axvline(100, color=GREY, linestyle=":", linewidth=1)
-        _finish_rows(axes, list(effects), effect)
-        axes.set_xlabel(f"{effect.metric}, in percent of the unedited model's")
-    return svg.getvalue()
+def why_untestable(effect: Finding) -> str | None:
+    if effect.is_testable:
+        return None
+    if not effect.fired_rows:
+        return "the edit never fired"
+    return "no spread to test" if effect.has_enough_rows else "too few to test"
 
 
-def scan(grid: HeatMap) -> str:
-    """The largest changes are printed, so that their signs show without colour."""
-    values = np.array(grid.values)
-    reach = np.abs(values).max() or 1.0
-    with _canvas(WIDTH, 1.4 + 0.22 * len(grid.rows)) as (figure, svg):
-        axes = figure.subplots()
-        steps = np.linspace(-reach, reach, 42)  # with more, the bar would be a bitmap
-        mesh = axes.pcolormesh(values, cmap="PuOr_r", vmin=-reach, vmax=reach)
-        bar = figure.colorbar(mesh, label=grid.unit, location="top", aspect=40, boundaries=steps)
-        bar.set_ticks(MaxNLocator(6))
-        for row, column in np.argwhere(np.abs(values) >= (reach / 5 if values.size > 48 else 0)):
-            colour = "white" if abs(value := values[row, column]) > 0.6 * reach else INK
-            style: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:+.2g}", color=colour, **style)
-        axes.set_xticks(
-            np.arange(len(grid.columns)) + 0.5,
-            grid.columns,
-            rotation=30 * (max(map(len, grid.columns)) > 6),
-        )
-        axes.set_yticks(np.arange(len(grid.rows)) + 0.5, grid.rows)
-        if grid.picked:
-            corner = grid.picked[1], grid.picked[0]
-            axes.add_patch(
-                Rectangle(corner, 1, 1, fill=False, edgecolor=BLUE, linewidth=3, clip_on=False)
-            )
-        axes.set(ylabel=grid.axes[0], xlabel=grid.axes[1])
-        axes.invert_yaxis()
-    return svg.getvalue()
+def intervals(title: str, entries: Sequence[Entry]) -> Chart:
+    """Each effect with its interval, the paper's value, and the range too small to matter."""
+    effects = [entry.effect for entry in entries]
+    reach = [end for e in effects for end in (*_ends(e), *_negligible(e), *_published(e))]
+    ruler, bands = Ruler.around([0, *reach]), []
+    key: Key = {}
+    for entry, effect in zip(entries, effects, strict=True):
+        shapes = [*_shaded(ruler, _negligible(effect), "too small to matter", key), _rule(ruler(0))]
+        if effect.fired_rows:
+            shapes += _estimate(ruler, effect.estimate, _ends(effect), entry.look, key)
+        shapes += (_spot(ruler(each), MIDDLE, "published", key) for each in _published(effect))
+        value = f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]"
+        value = value if effect.is_testable else number(effect.estimate, effect)
+        bands.append(_row(entry, shapes, value if effect.fired_rows else ""))
+    return Chart(title, [*bands, _axis(ruler)], change_in(effects[0]), key=_listed(key))
 
 
-def doses(curves: Mapping[str, Mapping[float, Finding]]) -> str:
-    with _canvas(WIDTH, 2.6) as (figure, svg):
-        axes = figure.subplots()
-        styles = cycle([("o", "-", INK), ("s", "--", BLUE), ("^", ":", AMBER)])
-        for (name, curve), (marker, line, colour) in zip(curves.items(), styles, strict=False):
-            factors = sorted(curve)
-            effects = [curve[factor] for factor in factors]
-            changes = [effect.estimate for effect in effects]
-            axes.plot(factors, changes, marker=marker, linestyle=line, color=colour, label=name)
-            low, high = np.transpose([_bounds(effect, effect.ci) for effect in effects])
-            axes.vlines(factors, low, high, color=colour, linewidth=1)
-            paper = [(f, p.change) for f in factors if (p := curve[f].published)]
-            axes.plot(*np.reshape(paper, (-1, 2)).T, "D", color=AMBER, markerfacecolor="none")
-        axes.axhline(0, color=GREY, linewidth=1)
-        axes.set(xlabel="factor on the activation or strength", ylabel=_change_in(effects[0], "\n"))
-        axes.set_xticks(factors, [f"×{factor:g}" for factor in factors])
-        if any(curves):
-            figure.legend(frameon=False, loc="outside upper center", ncols=len(curves))
-    return svg.getvalue()
+def shares(title: str, entries: Sequence[Entry], wanted: Sequence[float] = ()) -> Chart:
+    """The edited score as a share of the unedited one. `wanted` is the range that is claimed."""
+    found = [(entry, each) for entry in entries if (each := entry.effect.share)]
+    published = [entry.effect.treatment.published_share for entry, _ in found]
+    ends = [end for _, each in found for end in each.ci]
+    ruler = Ruler.around([0, 100, *ends, *wanted, *filter(None, published)])
+    key: Key = {}
+    bands = []
+    for (entry, each), paper in zip(found, published, strict=True):
+        shapes = _shaded(ruler, wanted, "the claimed range", key)
+        shapes += [_rule(ruler(0)), replace(_rule(ruler(100)), is_dashed=True)]
+        shapes += _estimate(ruler, each.percent, each.ci, entry.look, key)
+        shapes += [] if paper is None else [_spot(ruler(paper), MIDDLE, "published", key)]
+        value = f"{share(entry.effect)} [{share_interval(entry.effect, ', ')}]"
+        bands.append(_row(entry, shapes, value))
+    metric = metric_title(entries[0].effect.metric)
+    label = f"Share of the unedited {metric} that is left (%)"
+    return Chart(title, [*bands, _axis(ruler)], label, key=_listed(key))
 
 
-def draws(effects: Mapping[str, Finding]) -> str:
-    """Each edit's change, as a bar, among those of its control's draws."""
-    with _canvas(WIDTH, 0.7 + 0.5 * len(effects)) as (figure, svg):
-        axes = figure.subplots()
-        for row, effect in enumerate(effects.values()):
-            assert effect.control is not None
-            changes = list(effect.control.draw_changes.values())
-            spread = row + (np.arange(len(changes)) % 7 - 3) * 0.07
-            axes.plot(
-                changes, spread, "o", color=GREY, markersize=3.5, alpha=0.7, markeredgewidth=0
-            )
-            axes.vlines(effect.control.feature_change, row - 0.35, row + 0.35, INK, linewidth=3)
-        labels = [
-            fill(f"{name} ({f'p={effect.p:.2g}' if effect.is_testable else 'not testable'})", 32)
-            for name, effect in effects.items()
+def draws(title: str, entries: Sequence[Entry]) -> Chart:
+    """Each edit's change among those of its controls."""
+    found = [(entry, each) for entry in entries if (each := entry.effect.control)]
+    changes = (x for _, each in found for x in (each.feature_change, *each.draw_changes.values()))
+    ruler, bands = Ruler.around([0, *changes]), []
+    key: Key = {"one control edit": [Pin(0.5, 0, "dot", "soft")]}
+    for entry, control in found:
+        shapes: list[Primitive] = [_rule(ruler(0))]
+        for place, change in enumerate(control.draw_changes.values()):
+            shapes.append(Pin(ruler(change), MIDDLE + (3 * place % 7 - 3) * 4, "dot", "soft"))
+        if entry.effect.fired_rows:
+            x, said = ruler(control.feature_change), SAID.get(entry.look, entry.look)
+            shapes.append(Stroke(x, 4, x, ROW - 4, LOOKS[entry.look][1], 2))
+            shapes.append(_spot(x, MIDDLE, entry.look, key, f"the edit: {said}"))
+        rank = f"{control.as_extreme} of {len(control.draw_changes)} go as far"
+        value = f"{number(control.feature_change, entry.effect)}; {rank}"
+        bands.append(_row(entry, shapes, value if entry.effect.fired_rows else ""))
+    return Chart(title, [*bands, _axis(ruler)], change_in(entries[0].effect), key=_listed(key))
+
+
+def doses(title: str, curves: Mapping[str, Mapping[float, Finding]]) -> Chart:
+    effects = [effect for curve in curves.values() for effect in curve.values()]
+    factors = sorted({factor for curve in curves.values() for factor in curve})
+    across = Ruler.around(factors)
+    up = Ruler.around([0, *(end for e in effects for end in (*_ends(e), *_published(e)))])
+    shapes, height = _frame(up, PANEL)
+    shapes += (Lettering(across(f), PANEL + 12, f"×{f:g}") for f in _spaced(factors, across))
+    key: Key = {}
+    styles = cycle([("ink", False), ("blue", True), ("published", True)])
+    for (name, curve), (colour, is_dashed) in zip(curves.items(), styles, strict=False):
+        points = [(across(f), curve[f]) for f in sorted(curve)]
+        fired = [(x, height(effect.estimate)) for x, effect in points if effect.fired_rows]
+        shapes += (Stroke(*a, *b, colour, 1.25, is_dashed) for a, b in pairwise(fired))
+        key |= {name: [Stroke(0, 0, 1, 0, colour, 1.25, is_dashed)]} if name else {}
+        for x, effect in points:
+            if effect.is_testable:
+                shapes.append(Stroke(x, height(effect.ci[0]), x, height(effect.ci[1]), colour, 2))
+                key["95% interval"] = [Stroke(0.5, -7, 0.5, 7, "soft", 2)]
+            if effect.fired_rows:
+                look = "evidence" if effect.is_testable else "untestable"
+                shapes.append(replace(_spot(x, height(effect.estimate), look, key), colour=colour))
+            else:
+                shapes.append(Lettering(x, height(0) - 10, "never fired"))
+            shapes += (_spot(x, height(each), "published", key) for each in _published(effect))
+    band, dose = (
+        Band(PANEL + 22, [ShapeGroup(shapes)]),
+        "Dose (factor on the activation or strength)",
+    )
+    return Chart(title, [band], dose, change_in(effects[0]), _listed(key), gutter=48)
+
+
+def against_published(title: str, values: Sequence[PublishedValue]) -> Chart:
+    """Ours up and the paper's across, so that agreement lies on the diagonal."""
+    ruler = Ruler.around([0, *(x for value in values for x in (value.ours, value.published))])
+    size = PANEL + 70
+    shapes, height = _frame(ruler, size)
+    shapes += (Lettering(ruler(tick), size + 12, _tick(tick)) for tick in ruler.ticks)
+    shapes += [Stroke(ruler(0), 0, ruler(0), size, "soft"), Stroke(0, size, 1, 0, "soft", 1, True)]
+    groups = [ShapeGroup(shapes)]
+    key: Key = {"ours equals the published": [Stroke(0, 0, 1, 0, "soft", 1, True)]}
+    key["95% interval"] = [Stroke(0.5, -7, 0.5, 7, "soft")]
+    for value in reversed(values):  # the worst disagreement on top
+        x, effect = ruler(value.published), value.effect
+        bar = Stroke(x, height(value.ci[0]), x, height(value.ci[1]), LOOKS[value.match][1])
+        marks: list[Primitive] = [bar, _spot(x, height(value.ours), value.match, key)]
+        groups.append(ShapeGroup(marks, tags_of(value), f"{effect.setting}, {effect.name}"))
+    what = change_in(values[0].effect)
+    if values[0].is_share:
+        what = f"Share of the unedited {metric_title(values[0].effect.metric)} that is left (%)"
+    labels = f"{what}, as published", f"{what}, ours"
+    return Chart(title, [Band(size + 22, groups)], *labels, _listed(key), gutter=48)
+
+
+def tags_of(value: PublishedValue) -> Tags:
+    setting = value.effect.setting or value.claim.setting
+    return Tags([setting] if setting else [], value.claim.verdict, value.claim.claim)
+
+
+def _row(entry: Entry, shapes: Sequence[Primitive], value: str) -> Band:
+    return Band(ROW, [ShapeGroup(shapes)], entry.label, value, entry.remark, entry.tags)
+
+
+def _estimate(
+    ruler: Ruler, value: float, ends: Sequence[float], look: str, key: Key
+) -> list[Primitive]:
+    mark = _spot(ruler(value), MIDDLE, look, key)
+    if look == "untestable":
+        return [mark]
+    key |= BAR
+    return [Stroke(ruler(ends[0]), MIDDLE, ruler(ends[1]), MIDDLE, mark.colour, 2), mark]
+
+
+def _spot(x: float, y: float, look: str, key: Key, said: str | None = None) -> Pin:
+    """Each mark that is drawn enters the key."""
+    key[said or SAID.get(look, look)] = [Pin(0.5, 0, *LOOKS[look])]
+    return Pin(x, y, *LOOKS[look])
+
+
+def _shaded(ruler: Ruler, ends: Sequence[float], said: str, key: Key) -> list[Primitive]:
+    if not ends:
+        return []
+    key[said] = [Shade(0, -6, 1, 12, "soft", 0.18)]
+    low, high = map(ruler, ends)
+    return [Shade(low, 0, high - low, ROW, "soft", 0.18)]
+
+
+def _rule(x: float) -> Stroke:
+    return Stroke(x, 0, x, ROW, "soft")
+
+
+def _axis(ruler: Ruler) -> Band:
+    shapes: list[Primitive] = [Stroke(0, 0.5, 1, 0.5, "soft")]
+    for tick in ruler.ticks:
+        shapes += [
+            Stroke(ruler(tick), 0, ruler(tick), 4, "soft"),
+            Lettering(ruler(tick), 14, _tick(tick)),
         ]
-        _finish_rows(axes, labels, effect)
-    return svg.getvalue()
+    return Band(22, [ShapeGroup(shapes)])
 
 
-def heat_map(cells: Mapping[tuple[str, str], Finding]) -> str:
-    """By feature and column. A significant change is starred."""
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-    changes = np.full((len(rows), len(columns)), np.nan)
-    for (row, column), effect in cells.items():
-        changes[rows.index(row), columns.index(column)] = effect.estimate
-    reach = max(np.nanmax(np.abs(changes)), effect.smallest_effect)
-    with _canvas(WIDTH * (2 if len(columns) > 4 else 1), 0.6 + 0.22 * len(rows)) as (figure, svg):
-        axes = figure.subplots()
-        axes.pcolormesh(changes, cmap="PuOr_r", vmin=-reach, vmax=reach, edgecolors="white")
-        for (row, column), effect in cells.items():
-            text = number(effect.estimate, effect)
-            axes.text(
-                columns.index(column) + 0.5,
-                rows.index(row) + 0.5,
-                text + "*" * (effect.verdict == "supported"),
-                color="white" if abs(effect.estimate) > 0.6 * reach else INK,
-                ha="center",
-                va="center",
-                in_layout=False,
-            )
-        axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
-        axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
-        axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.invert_yaxis()
-        axes.spines[:].set_visible(False)
-    return svg.getvalue()
+def _frame(ruler: Ruler, size: float) -> tuple[list[Primitive], Callable[[float], float]]:
+    """A panel's grid, and the height at which a value stands in it."""
+
+    def height(value: float) -> float:
+        return size * (1 - ruler(value))
+
+    shapes: list[Primitive] = []
+    for tick in ruler.ticks:
+        shapes.append(Stroke(0, height(tick), 1, height(tick), "faint" if tick else "soft"))
+        shapes.append(Lettering(0, height(tick), _tick(tick), "end", shift=-6))
+    return shapes, height
 
 
-def _finish_rows(axes: Axes, labels: list[str], effect: Finding) -> None:
-    axes.axvline(0, color=GREY, linewidth=1, zorder=0)
-    axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))
-    axes.set_xlabel(_change_in(effect))
+def _spaced(values: Iterable[float], ruler: Ruler) -> list[float]:
+    """Those whose labels have room on a phone."""
+    kept: list[float] = []
+    for value in values:
+        kept += [value] if not kept or ruler(value) - ruler(kept[-1]) > 0.09 else []
+    return kept
 
 
-def _change_in(effect: Finding, between: str = " ") -> str:
-    return f"change in {effect.metric}" + (f"{between}({effect.unit})" if effect.unit else "")
+def _tick(value: float) -> str:
+    return f"{value:z.6g}"
 
 
-def _interval(axes: Axes, effect: Finding, row: int) -> None:
-    marker, edge, face = MARKS.get(effect.verdict, MARKS["inconclusive"])
-    for ends, width in ((effect.ci, 1), (effect.ci90, 3)):
-        axes.plot(
-            _bounds(effect, ends), [row, row], color=edge, linewidth=width, solid_capstyle="butt"
-        )
-    axes.plot(effect.estimate, row, marker, color=edge, markerfacecolor=face, markersize=8.5)
-    if effect.published:
-        axes.plot(effect.published.change, row, "D", color=AMBER, markerfacecolor="none")
+def _listed(key: Key) -> list[tuple[Sequence[Primitive], str]]:
+    """Marks first, then lines and shades."""
+    return sorted(
+        ((s, said) for said, s in key.items()), key=lambda e: not isinstance(e[0][0], Pin)
+    )
 
 
-def _bounds(effect: Finding, ends: tuple[float, float]) -> tuple[float, float]:
+def _ends(effect: Finding) -> tuple[float, float]:
     """The interval of a few rows can be vast, and would flatten all the others."""
-    return ends if effect.is_testable else (effect.estimate, effect.estimate)
+    return effect.ci if effect.is_testable else (effect.estimate, effect.estimate)
 
 
-@contextmanager
-def _canvas(width: float, height: float) -> Iterator[tuple[Figure, io.StringIO]]:
-    """The text holds the drawing once the block ends."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()  # a user's own style could turn on TeX
-        matplotlib.rcParams.update(
-            {
-                "font.size": 9,
-                "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-                "axes.titlesize": 9.5,
-                "axes.spines.top": False,
-                "axes.spines.right": False,
-                "text.parse_math": False,
-                "svg.fonttype": "none",
-                "svg.hashsalt": "causalcheck",
-            }
-        )
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|.*constrained_layout"
-        )  # the browser draws text
-        figure, svg = Figure((width, height), layout="constrained"), io.StringIO()
-        yield figure, svg
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+def _published(effect: Finding) -> list[float]:
+    return [effect.published.change] if effect.published else []
+
+
+def _negligible(effect: Finding) -> list[float]:
+    """Changes under the smallest of interest, unless a share or a portion is what is claimed."""
+    if effect.judged_by and effect.judged_by.rule in (judge_share.__name__, judge_portion.__name__):
+        return []
+    return [-effect.smallest_effect, effect.smallest_effect]

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from causalcheck.engine.stats.finding import Agreement, Finding, Published, compare
 from causalcheck.engine.stats.share import judge_share
+from causalcheck.engine.stats.units import figure
 from causalcheck.reports.schema import ClaimResult, Report
 
 Value = tuple[str | None, str, str]
@@ -47,6 +48,24 @@ class PublishedValue:
     @property
     def match(self) -> Match:
         return MATCH_OF.get(self.label, "disagrees")
+
+    @property
+    def said(self) -> str:
+        if self.match != "disagrees":
+            return self.match
+        return {"opposite": "opposite sign", "absent": "no effect in ours"}.get(
+            self.label, f"ours is {self.label}"
+        )
+
+    @property
+    def in_words(self) -> tuple[str, str]:
+        """The published value, and ours with its interval."""
+
+        def printed(value: float) -> str:
+            return f"{value:z.0f}%" if self.is_share else figure(value, self.effect.smallest_effect)
+
+        ours = f"{printed(self.ours)} [{', '.join(map(printed, self.ci))}]"
+        return printed(self.published), "–" if self.match == "not comparable" else ours
 
     @property
     def distance(self) -> float:

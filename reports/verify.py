@@ -1,6 +1,5 @@
 """Checking a report: from its study to its plan, and from its examples to its verdicts and page."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import entry_points, version
@@ -18,7 +17,7 @@ from causalcheck.engine.study.published import PublishedEffects
 from causalcheck.engine.study.sections import Statistics
 from causalcheck.reports import conformity
 from causalcheck.reports.evidence import Examples
-from causalcheck.reports.html import render_html
+from causalcheck.reports.html import release_of, render_html
 from causalcheck.reports.merge import design_of
 from causalcheck.reports.plan import RunPlan
 from causalcheck.reports.recompute import Recomputer
@@ -72,19 +71,19 @@ def verify(report: Report, examples: Examples, own_study: Study | None = None) -
     return result
 
 
-def check_page(report: Report, examples: Examples, page: Path, result: Verification) -> None:
+def fault_of(page: Path, report: Report, examples: Examples) -> str | None:
+    """For the page of a report that has passed. A forger can name any release, so none passes."""
     expected, found = render_html(report, examples), page.read_bytes().decode(errors="replace")
-    if (found := found.replace("\r\n", "\n")) == (expected := expected.replace("\r\n", "\n")):
-        return
-    drawn_by = report.provenance.versions.get("matplotlib") if report.provenance else None
-    texts = {re.sub(r"svg\+xml;base64,[\w+/=]*", "", each) for each in (found, expected)}
-    if len(texts) == 1 and drawn_by != version("matplotlib"):
-        result.take_as_stated(f"the plots, which matplotlib {drawn_by} drew", page.name)
-    else:
-        result.mismatches.append(
-            f"{page} is not the page that this release makes of the report. "
-            "`causalcheck render` makes that page."
-        )
+    if found.replace("\r\n", "\n") == expected.replace("\r\n", "\n"):
+        return None
+    fault = "is not the page that this release makes of the report"
+    if (release := release_of(found)) != version("causalcheck"):
+        writer = f"causalcheck {release}" if release else "an earlier release"
+        fault = f"seems to have been written by {writer}, whose pages this release cannot check"
+    return (
+        f"The report's effects and verdicts follow from its evidence, but {page} {fault}. "
+        "Run `causalcheck render` to write the page anew, and verify again."
+    )
 
 
 def study_of(report: Report) -> Study:

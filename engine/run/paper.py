@@ -65,6 +65,8 @@ class Paper(Generic[S]):
     units: ClassVar[Mapping[str, Over]] = {}
     group_names: ClassVar[tuple[str, ...]] = ()
     claims_with_controls: ClassVar[tuple[str, ...]] = ()
+    terms: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    """By a metric's name, or by words in an edit's: what a report calls it, and what it means."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.study = experiment, cast(S, experiment.study)

@@ -11,6 +11,7 @@ from causalcheck.engine.digest import digest
 from causalcheck.engine.hub import Download
 from causalcheck.engine.papers.entities.pairs import read_pairs
 from causalcheck.engine.papers.entities.sections import EntityStudy
+from causalcheck.engine.papers.entities.terms import TERMS
 from causalcheck.engine.run.paper import Over, Paper
 from causalcheck.engine.run.plan import Plan
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 
 class EntityPaper(Paper[EntityStudy]):
+    terms = TERMS
     units: ClassVar[Mapping[str, Over]] = {
         "language": Over(EntityStudy.languages_of),
         "other_language": Over(

@@ -1,0 +1,58 @@
+"""Every file that `render` makes of a report, by its path in the folder."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from causalcheck.reports import exports, latex
+from causalcheck.reports.cards import Reading
+from causalcheck.reports.evidence import Examples
+from causalcheck.reports.html import as_written_by_a_run, render_html
+from causalcheck.reports.marks import FIGURES, HTML
+from causalcheck.reports.schema import Report
+
+FORMATS = "html", "md", "csv", "tex", "pdf", "svg"
+"""Each is the ending of its files."""
+LONGEST_NAME = 64
+
+
+class Renderings:
+    def __init__(self, report: Report, examples: Examples | None = None) -> None:
+        self._makers: dict[str, Callable[[], str | bytes]] = {
+            HTML: lambda: render_html(report, examples),
+            "summary.md": lambda: exports.markdown(report),
+            # Without the mark, Excel takes UTF-8 for its local code page.
+            "effects.csv": lambda: exports.effects_csv(report).encode("utf-8-sig"),
+            "outputs.csv": lambda: exports.outputs_csv(report).encode("utf-8-sig"),
+            "effects.tex": lambda: latex.effects_table(report),
+            "verdicts.tex": lambda: latex.verdicts_table(report),
+            "methods.tex": lambda: latex.methods_paragraph(report),
+        }
+        with as_written_by_a_run():
+            reading = Reading(report)
+            self._makers |= _figures(reading)
+        if reading.paper and reading.paper.values:
+            self._makers["published.tex"] = lambda: latex.published_table(report)
+
+    def names(self, formats: Iterable[str]) -> list[str]:
+        endings = tuple(f".{each}" for each in formats)
+        return [name for name in self._makers if name.endswith(endings)]
+
+    def made(self, name: str) -> bytes | None:
+        """None if the report has no such file."""
+        with as_written_by_a_run():
+            content = self._makers[name]() if name in self._makers else None
+        return content.encode() if isinstance(content, str) else content
+
+
+def _figures(reading: Reading) -> Iterator[tuple[str, Callable[[], str | bytes]]]:
+    from causalcheck.reports.sheet import Sheet  # a run need not import ReportLab
+
+    captions = {}
+    for number, (caption, chart) in enumerate(reading.figures(), 1):
+        words = "-".join(re.findall("[a-z0-9]+", caption.lower()))
+        stem = f"{FIGURES}/{number:02}-{words[:LONGEST_NAME].rpartition('-')[0]}".rstrip("-")
+        sheet, captions[f"{stem}.pdf"] = Sheet(chart), caption
+        yield f"{stem}.pdf", sheet.pdf
+        yield f"{stem}.svg", sheet.svg
+    if captions:
+        yield "figures.tex", lambda: latex.figure_floats(captions)
