@@ -70,10 +70,10 @@ class Reading:
             if topic.forest:
                 yield topic.first.hypothesis, topic.forest
             for card in topic.measured:
-                where = f"{card.claim.setting}: " if card.claim.setting else ""
+                where = f" in {card.claim.setting}" if card.claim.setting else ""
                 for chart in card.charts:
                     if not topic.forest or chart.gutter or len(card.claim.effects) > 1:
-                        yield f"{where}{card.claim.hypothesis} {chart.title}.", chart
+                        yield f"{chart.title}. The claim{where}: {card.claim.hypothesis}", chart
 
     def disputed(self) -> list[tuple[ClaimResult, Finding]]:
         """The effects on which our test and the paper's disagree, each once."""

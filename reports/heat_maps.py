@@ -1,5 +1,6 @@
 """Grids of changes. Values are printed with their signs, and colour only repeats them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,10 +28,11 @@ def scan(grid: HeatMap, kind: str) -> Chart:
     """A scan of sites, or a search's layers and strengths."""
     reach = max((abs(value) for row in grid.values for value in row), default=0) or 1.0
     is_crowded = len(grid.rows) * len(grid.columns) > MOST_PRINTED
+    decimals = max(0, 2 - is_crowded - math.floor(math.log10(reach)))
     tiles = {
         (row, column): Tile(
             value,
-            _short(value) if abs(value) >= is_crowded * reach / 5 else "",
+            f"{value:+z.{decimals}f}" if abs(value) >= is_crowded * reach / 5 else "",
             f"{grid.axes[0]} {row}, {grid.axes[1]} {column}: {value:+.3g}",
         )
         for row, values in zip(grid.rows, grid.values, strict=True)
@@ -72,7 +74,9 @@ def features(title: str, cells: Mapping[tuple[str, str], Finding], reach: float)
         effect.fired_rows and not effect.is_testable for effect in cells.values()
     )
     room = _room(rows, columns, 10)
-    return Chart(title, [band], change_in(effect), "Feature", key, " ".join(notes), *room)
+    return Chart(
+        title, [band], change_in(effect), "Feature (layer, index)", key, " ".join(notes), *room
+    )
 
 
 def _tiled(
@@ -111,11 +115,3 @@ def _room(rows: Sequence[str], columns: Sequence[str], letters: int) -> tuple[fl
     """The gutter that the rows' labels need, and the width that the columns do."""
     widest = max([letters, *map(len, columns)])
     return 10 + LETTER * max(map(len, rows), default=0), LETTER * widest * len(columns)
-
-
-def _short(value: float) -> str:
-    return (
-        f"{value:+z.{0 if abs(value) >= 10 else 1 if abs(value) >= 1 else 2}f}"
-        if abs(value) >= 0.01
-        else f"{value:+z.1g}"
-    )

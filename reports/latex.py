@@ -1,4 +1,4 @@
-"""Tables, figures and methods for a paper. They need the packages booktabs and graphicx."""
+"""Tables, figures and methods for a paper. They need booktabs, graphicx and longtable."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +15,9 @@ from causalcheck.reports.schema import Report
 from causalcheck.reports.summary import interval, number, share, share_interval, tested
 from causalcheck.reports.terms import measure_of, with_unit
 
+MOST_FLOATS = 12
+"""LaTeX holds back only so many at a time."""
+ROWS_ON_A_PAGE = 40
 ESCAPES = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -78,22 +81,24 @@ def published_table(report: Report) -> str:
         for v in published_values(report)
     ]
     columns = {"Setting": "l", "Edit": _text(10), "Metric": _text(7), "Published": "r"}
-    return _table(columns | {"Ours [95% CI]": "r", "Comparison": "l"}, rows)
+    return _table(
+        columns | {"Ours [95% CI]": "r", "Comparison": "l"}, rows, len(rows) > ROWS_ON_A_PAGE
+    )
 
 
 def methods_paragraph(report: Report) -> str:
     return f"{IN_TEX}\n{escaped(methods(report))}\n"
 
 
-def figure_floats(captions: Mapping[str, str]) -> str:
-    """`captions` are by the path of each PDF."""
-    floats = (
-        f"\\begin{{figure}}[htbp]\n\\centering\n\\includegraphics{{{path}}}\n"
-        f"\\caption{{{escaped(caption)}}}\n\\end{{figure}}\n" + "\\clearpage\n" * (place % 12 == 11)
-        # LaTeX holds back only so many floats.
-        for place, (path, caption) in enumerate(captions.items())
-    )
-    return "\n".join([IN_TEX, *floats]) + "\n" * (not captions)
+def figure_floats(figures: Iterable[tuple[str, str, float]]) -> str:
+    """Each is a PDF's path, its caption, and its width as a share of the line."""
+    lines = [IN_TEX]
+    for number, (path, caption, width) in enumerate(figures, 1):
+        size = rf"width={width:.2f}\linewidth,height=0.85\textheight,keepaspectratio"
+        lines += [r"\begin{figure}[htbp]", r"\centering", rf"\includegraphics[{size}]{{{path}}}"]
+        lines += [rf"\caption{{{escaped(caption)}}}", r"\end{figure}"]
+        lines += [r"\clearpage" if number % MOST_FLOATS == 0 else ""]
+    return "\n".join(lines)
 
 
 def escaped(text: str) -> str:
@@ -113,7 +118,7 @@ def escaped(text: str) -> str:
     return re.sub(r"(?<![^\s\[(])-(?=\d)", "$-$", text)
 
 
-def _table(columns: Mapping[str, str], rows: Sequence[Sequence[str]]) -> str:
+def _table(columns: Mapping[str, str], rows: Sequence[Sequence[str]], is_long: bool = False) -> str:
     """Columns with nothing in them are left out."""
     kept = [place for place in range(len(columns)) if not rows or any(row[place] for row in rows)]
 
@@ -123,8 +128,10 @@ def _table(columns: Mapping[str, str], rows: Sequence[Sequence[str]]) -> str:
         return f"{'{}' * text.startswith(('[', '*'))}{text} \\tabularnewline"
 
     layout = "".join(each for place, each in enumerate(columns.values()) if place in kept)
-    lines = [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", line(columns), r"\midrule"]
-    return "\n".join([IN_TEX, *lines, *map(line, rows), r"\bottomrule", "\\end{tabular}\n"])
+    kind = "longtable" if is_long else "tabular"
+    lines = [rf"\begin{{{kind}}}{{{layout}}}", r"\toprule", line(columns), r"\midrule"]
+    lines += [r"\endhead"] * is_long
+    return "\n".join([IN_TEX, *lines, *map(line, rows), r"\bottomrule", f"\\end{{{kind}}}\n"])
 
 
 def _text(ems: int) -> str:

@@ -25,7 +25,7 @@ def methods(report: Report) -> str:
 def _setup(overview: Overview) -> Iterator[str]:
     report, found = overview.report, origins(overview.report).values()
     models = [
-        f"{each.model} ({listed(filter(None, [_revision(each.model_revision), each.dtype]))})"
+        f"{each.model} ({', '.join(filter(None, [_revision(each.model_revision), each.dtype]))})"
         for each in found
     ]
     about = f" about {listed(overview.subjects)}" if overview.subjects else ""

@@ -38,7 +38,7 @@ LOOKS = {
 }
 """A marker and a colour for each."""
 SAID = {
-    "evidence": "an estimate that the claim weighs",
+    "evidence": "estimate",
     "untestable": "cannot be tested, so no interval",
 }
 Key = dict[str, Sequence[Primitive]]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from textwrap import shorten
 
 from causalcheck.reports import exports, latex
 from causalcheck.reports.cards import Reading
@@ -47,12 +48,13 @@ class Renderings:
 def _figures(reading: Reading) -> Iterator[tuple[str, Callable[[], str | bytes]]]:
     from causalcheck.reports.sheet import Sheet  # a run need not import ReportLab
 
-    captions = {}
+    floats = []
     for number, (caption, chart) in enumerate(reading.figures(), 1):
-        words = "-".join(re.findall("[a-z0-9]+", caption.lower()))
-        stem = f"{FIGURES}/{number:02}-{words[:LONGEST_NAME].rpartition('-')[0]}".rstrip("-")
-        sheet, captions[f"{stem}.pdf"] = Sheet(chart), caption
+        words = re.sub(r"\b(the|claim|an?|in|on|of)\b|[^a-z0-9]", " ", caption.lower())
+        name = shorten(f"{number:02} {words}", LONGEST_NAME, placeholder="").replace(" ", "-")
+        stem, sheet = f"{FIGURES}/{name}", Sheet(chart)
+        floats.append((f"{stem}.pdf", caption, sheet.share_of_a_line))
         yield f"{stem}.pdf", sheet.pdf
         yield f"{stem}.svg", sheet.svg
-    if captions:
-        yield "figures.tex", lambda: latex.figure_floats(captions)
+    if floats:
+        yield "figures.tex", lambda: latex.figure_floats(floats)

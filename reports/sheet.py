@@ -51,6 +51,10 @@ class Sheet:
         self._paragraph(chart.note, MARGIN, "start", "soft")
         self._height += MARGIN
 
+    @property
+    def share_of_a_line(self) -> float:
+        return min(1, self._width / ROWS_WIDTH)
+
     def svg(self) -> bytes:
         return svg.as_file(self._chart.title, self._shapes, self._width, self._height).encode()
 

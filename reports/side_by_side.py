@@ -60,6 +60,7 @@ def _telling(claim: ClaimResult, report: Report) -> list[Finding]:
             e.decides,
             not (e.treatment.feature or e.treatment.against),
             e.treatment.curve == effects[0].treatment.curve,
+            e.treatment.feature == effects[0].treatment.feature,
             e.verdict == claim.verdict,
             abs(e.estimate) / (e.smallest_effect or 1),
         ),
