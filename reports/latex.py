@@ -93,11 +93,11 @@ def methods_paragraph(report: Report) -> str:
 def figure_floats(figures: Iterable[tuple[str, str, float]]) -> str:
     """Each is a PDF's path, its caption, and its width as a share of the line."""
     lines = [IN_TEX]
-    for number, (path, caption, width) in enumerate(figures, 1):
+    for count, (path, caption, width) in enumerate(figures, 1):
         size = rf"width={width:.2f}\linewidth,height=0.85\textheight,keepaspectratio"
         lines += [r"\begin{figure}[htbp]", r"\centering", rf"\includegraphics[{size}]{{{path}}}"]
         lines += [rf"\caption{{{escaped(caption)}}}", r"\end{figure}"]
-        lines += [r"\clearpage" if number % MOST_FLOATS == 0 else ""]
+        lines += [r"\clearpage" if count % MOST_FLOATS == 0 else ""]
     return "\n".join(lines)
 
 
