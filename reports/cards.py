@@ -38,7 +38,7 @@ class Topic:
         return [card for card in self.cards if card.claim.verdict != "error"]
 
 
-class Reading:
+class Arrangement:
     """What the page shows and `render` exports."""
 
     def __init__(self, report: Report) -> None:

@@ -17,7 +17,7 @@ from markupsafe import Markup
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.stats.units import p_cell
 from causalcheck.reports import overview, plots, published, summary, svg, terms
-from causalcheck.reports.cards import Reading
+from causalcheck.reports.cards import Arrangement
 from causalcheck.reports.drawing import COLOURS, Tags
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.methods import methods
@@ -28,18 +28,18 @@ from causalcheck.reports.side_by_side import side_by_side
 def render_html(report: Report, examples: Examples | None = None) -> str:
     script = (files("causalcheck.reports") / "templates/page.js").read_text(encoding="utf-8")
     with as_written_by_a_run():
-        reading = Reading(report)
+        arranged = Arrangement(report)
         return (
             _environment()
             .get_template("report.html.jinja")
             .render(
                 report=report,
-                reading=reading,
-                overview=reading.overview,
-                paper=reading.paper,
+                arranged=arranged,
+                overview=arranged.overview,
+                paper=arranged.paper,
                 methods=methods(report),
                 outputs_of=partial(side_by_side, report=report, examples=examples),
-                tagged=partial(_attributes, settings=reading.settings),
+                tagged=partial(_attributes, settings=arranged.settings),
                 study_value=lambda key: reduce(_inner, key.split("."), report.study),
                 study_json=json.dumps(report.study, indent=2, ensure_ascii=False),
                 release=version("causalcheck"),

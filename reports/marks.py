@@ -15,7 +15,7 @@ FIGURES = "figures"
 IN_TEX, IN_A_FIGURE = "% Written by causalcheck.", "Drawn by causalcheck."
 OPENINGS = {
     HTML: r'<!doctype html>\s<html lang="en">\s<head>.*<title>causalcheck: ',
-    "summary.md": r"## [^\n]*: \d+ of \d+ claims supported",
+    "summary.md": r"## [^\n]*: (\d+ of \d+ claims supported|[^\n]*\n\nThe study '.*' (tested|was))",
     "effects.csv": r'"claim","claim_verdict","setting","name","metric","alternative",',
     "outputs.csv": r'"claim","effect","metric","id","shown_as",',
     **dict.fromkeys(["verdicts.tex", "published.tex", "methods.tex", "figures.tex"], IN_TEX),

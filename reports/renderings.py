@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from textwrap import shorten
 
 from causalcheck.reports import exports, latex
-from causalcheck.reports.cards import Reading
+from causalcheck.reports.cards import Arrangement
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.html import as_written_by_a_run, render_html
 from causalcheck.reports.marks import FIGURES, HTML
@@ -29,9 +29,9 @@ class Renderings:
             "methods.tex": lambda: latex.methods_paragraph(report),
         }
         with as_written_by_a_run():
-            reading = Reading(report)
-            self._makers |= _figures(reading)
-        if reading.paper and reading.paper.values:
+            arranged = Arrangement(report)
+            self._makers |= _figures(arranged)
+        if arranged.paper and arranged.paper.values:
             self._makers["published.tex"] = lambda: latex.published_table(report)
 
     def names(self, formats: Iterable[str]) -> list[str]:
@@ -45,11 +45,11 @@ class Renderings:
         return content.encode() if isinstance(content, str) else content
 
 
-def _figures(reading: Reading) -> Iterator[tuple[str, Callable[[], str | bytes]]]:
+def _figures(arranged: Arrangement) -> Iterator[tuple[str, Callable[[], str | bytes]]]:
     from causalcheck.reports.sheet import Sheet  # a run need not import ReportLab
 
     floats = []
-    for number, (caption, chart) in enumerate(reading.figures(), 1):
+    for number, (caption, chart) in enumerate(arranged.figures(), 1):
         words = re.sub(r"\b(the|claim|an?|in|on|of)\b|[^a-z0-9]", " ", caption.lower())
         name = shorten(f"{number:02} {words}", LONGEST_NAME, placeholder="").replace(" ", "-")
         stem, sheet = f"{FIGURES}/{name}", Sheet(chart)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.model.adapter import ADAPTER_WEIGHTS, MERGE, Adapter, read_adapter
 from causalcheck.engine.model.checkpoint import base_of, checkpoint_files, config_of
+from causalcheck.engine.progress import without_transformers_bars
 
 ADAPTER_KEY = re.compile(r"base_model\.model\.(.+)\.(lora_A|lora_B|base_layer)\.(weight|bias)")
 
@@ -29,14 +30,21 @@ class Adapted(nn.Module):
         outputs: Tensor = self.base(inputs) + self.up(self.down(inputs.float())) * self._scale
         return outputs.to(inputs.dtype)
 
+    def update(self) -> Tensor:
+        """What it adds to the base layer's weight."""
+        return self.up.weight @ self.down.weight * self._scale
 
-def load_model(folder: Path, dtype: torch.dtype) -> Any:
+
+def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
+    """A GPU gets the weights one by one, so that the host never holds them all."""
     from transformers import AutoModelForCausalLM
 
     adapter, base = read_adapter(folder, folder), base_of(folder)
     # GPT-2's GELU, as one kernel in place of eight, which would take a third of the model's time.
     slow_gelu = config_of(folder).get("activation_function") == "gelu_new"
     options: dict[str, Any] = {"activation_function": "gelu_pytorch_tanh"} if slow_gelu else {}
+    if device.type != "cpu":
+        options["device_map"] = {"": torch.empty(0, device=device).device}
     what, remedy = f"the weights in {base}", "Use a whole causal language model in safetensors."
     with _without_adapter(base) as alone:
         model = pretrained(AutoModelForCausalLM, alone, what, remedy, dtype=dtype, **options)
@@ -45,6 +53,7 @@ def load_model(folder: Path, dtype: torch.dtype) -> Any:
     return model.eval().requires_grad_(False)
 
 
+@without_transformers_bars()
 def pretrained(kind: Any, folder: Path, what: str, remedy: str, **options: Any) -> Any:
     """A model of that Transformers class, with no code from the hub and no weight left random."""
     try:
@@ -56,6 +65,8 @@ def pretrained(kind: Any, folder: Path, what: str, remedy: str, **options: Any) 
             output_loading_info=True,
             **options,
         )
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:  # Transformers passes on whatever its readers raise
         raise CausalcheckError(f"Could not load {what}: {first_line(error)}. {remedy}") from error
     if missing := sorted(findings["missing_keys"]):

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from causalcheck.engine.errors import CausalcheckError, suggest
 from causalcheck.engine.features.choice import FeatureId, label_of
 from causalcheck.engine.hub import Download
+from causalcheck.engine.papers.translation import chores
 from causalcheck.engine.papers.translation.discovery import Discovery
 from causalcheck.engine.papers.translation.sections import TranslationStudy
 from causalcheck.engine.run.paper import Group, Paper
-from causalcheck.engine.run.plan import FEATURE, ArmMaker, Condition, Each, Plan
+from causalcheck.engine.run.plan import FEATURE, MATCHED, ArmMaker, Condition, Each, Plan
 
 if TYPE_CHECKING:
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.papers.translation.search import Discoverer
     from causalcheck.engine.papers.translation.selection import Selector
     from causalcheck.engine.papers.translation.trained import TrainedSaes
+    from causalcheck.engine.run.cost import Chore
+    from causalcheck.engine.run.outlook import Outlook
 
 DISCOVERY = "discovery"
 RECURRENT, OTHERS, NON_CORE = "recurrent_features", "other_recurrent_features", "non_core_features"
@@ -49,7 +53,8 @@ class TranslationPaper(Paper[TranslationStudy]):
         feature, named = self.experiment.feature, self.study.feature
         if (id_ := feature.id) is None or id_[0] not in self.discovery.rule.layers:
             return None
-        if not (named and named.source):
+        # An SAE that is trained here need not be the one from which a shipped feature came.
+        if not ((named and named.source) or self.has_a_shipped_feature()):
             return id_
         searched = self.experiment.dictionaries.load(id_[0])
         same = id_[1] < len(searched) and searched.feature(id_[1]).sha256 == feature.sha256
@@ -99,8 +104,18 @@ class TranslationPaper(Paper[TranslationStudy]):
     def trainer(self) -> TrainedSaes | None:
         from causalcheck.engine.papers.translation.trained import TrainedSaes
 
-        rule, experiment = self.study.selection, self.experiment
-        return TrainedSaes(experiment.executor, rule, experiment.tasks.parallel) if rule else None
+        return TrainedSaes(self.experiment, rule) if (rule := self.study.selection) else None
+
+    def has_a_shipped_feature(self, has_model: bool = True) -> bool:
+        """Without the model on disk, its files are taken to be those of the shipped pick."""
+        rule, parallel = self.study.selection, self.experiment.tasks.parallel
+        if self.study.feature or not (rule and rule.shipped):
+            return False
+        if not (rule.corpus or all(each.is_downloaded() for each in parallel.downloads)):
+            return False
+        selector = self.picker()
+        assert selector is not None
+        return selector.is_shipped if has_model else selector.shipped_for_the_study is not None
 
     def downloads(self, plan: Plan) -> list[Download]:
         study, needed = self.study, list[Download]()
@@ -117,18 +132,21 @@ class TranslationPaper(Paper[TranslationStudy]):
             check_lengths(self.experiment, plan)
             _ = self.published(), self.experiment.feature, self.discovery
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        facts, picks, rule = {}, self.study.selection, self.study.discovery
-        if picks and not self.study.feature and FEATURE in plan.needs:
-            layers = ", ".join(map(str, picks.layers))
-            training = ", after training an SAE at each" if picks.features_per_layer else ""
-            facts["Feature"] = f"to be picked from layers {layers}{training}"
-        if rule and self._discovers(plan):
-            state = "stored" if has_model and self._discoverer.is_stored() else "to be run"
-            facts["Discovery"] = (
-                f"{len(rule.layers)} layers, {len(rule.settings)} settings ({state})"
-            )
-        return facts
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        study, plan = self.study, outlook.plan
+        picks, rule = study.selection, study.discovery
+        found: list[Chore] = []
+        must_pick = FEATURE in plan.needs and not (study.feature or outlook.has_feature)
+        if picks and must_pick and not self.has_a_shipped_feature(outlook.can_look_up):
+            found.append(chores.picking(outlook, study, picks))
+        discovers = bool(rule) and self._discovers(plan)
+        is_stored = discovers and outlook.can_look_up and self._discoverer.is_stored()
+        if picks and not (study.dictionaries or found or is_stored):
+            layers = len(rule.layers) if rule and discovers else MATCHED in outlook.pending.needs
+            found += [chores.training(outlook, study, picks, layers)] if layers else []
+        if rule and discovers:
+            found.append(replace(chores.discovery(outlook, study, rule), is_stored=is_stored))
+        return found
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         parallel = self.experiment.tasks.parallel
