@@ -1,4 +1,4 @@
-"""A report as Markdown, CSV and LaTeX. In each, text from a model or a user stays text."""
+"""A report as Markdown and CSV. In both, text from a model or a user stays text."""
 
 import csv
 import io
@@ -39,15 +39,6 @@ def markdown(report: Report) -> str:
     return "\n\n".join(lines) + "\n"
 
 
-def latex(report: Report) -> str:
-    """The effects that decide a claim, for the booktabs package."""
-    headers, rows = effect_rows(report)
-    cells = [list(map(one_line, row)) for row in rows] or [[""] * len(headers)]
-    table = tabulate(cells, headers, "latex_booktabs", disable_numparse=True)
-    # After a line break, LaTeX would take a bracket or a star for the break's own option.
-    return re.sub(r"(?m)^ (?=[\[*])", " {}", table).replace("|", r"\textbar{}") + "\n"
-
-
 def effects_csv(report: Report) -> str:
     names = ["name", "metric", "alternative", "n", "clusters", "baseline", "estimate", "se", "p"]
     header = ["claim", "claim_verdict", "setting", *names, "ci_low", "ci_high", "verdict"]
@@ -80,19 +71,6 @@ def outputs_csv(report: Report) -> str:
         for example in effect.examples
     )
     return _csv(["claim", "effect", "metric", *names], rows)
-
-
-EXPORTS = {
-    "summary.md": markdown,
-    "effects.csv": effects_csv,
-    "outputs.csv": outputs_csv,
-    "effects.tex": latex,
-}
-
-
-def exported(report: Report, name: str) -> bytes:
-    # Without the mark, Excel takes UTF-8 for its local code page.
-    return EXPORTS[name](report).encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from urllib.parse import parse_qs, urlparse
 
 import huggingface_hub
@@ -14,9 +14,6 @@ from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.files import read_text
 from causalcheck.engine.hub import HubFiles, cached_file, hub_errors, snapshot_size, total
 from causalcheck.engine.sizes import Size
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 CONFIG, LAYERS = "config.yaml", "layer_*.safetensors"
 KEY = "transcoders.source"
@@ -166,23 +163,24 @@ def _listed_file(name: str, folder: Path) -> Path | HubFiles:
     return folder / name if (folder / name).is_file() else Path(name)
 
 
-def read_layer(file: Path, is_relu: bool) -> "tuple[Tensor, Tensor, Tensor, Tensor]":
-    """The encoder as [features, width], its bias, the threshold and the decoder."""
+def read_layer(file: Path, is_relu: bool) -> dict[str, Any]:
+    """By the names of a `Transcoder`'s fields."""
     import safetensors.torch
     import torch
 
     try:
-        weights: dict[str, Any]
         if file.suffix == ".npz":  # Gemma Scope
             with np.load(file) as arrays:
                 weights = {name: torch.from_numpy(arrays[name]) for name in arrays}
-            return weights["W_enc"].T, weights["b_enc"], weights["threshold"], weights["W_dec"]
-        weights = safetensors.torch.load_file(file)
-        if "w_enc" in weights:  # Gemma Scope 2
-            return weights["w_enc"].T, weights["b_enc"], weights["threshold"], weights["w_dec"]
-        threshold = None if is_relu else weights.get("activation_function.threshold")
-        encoder = weights["W_enc"], weights["b_enc"]
-        found = *encoder, torch.zeros(()) if threshold is None else threshold, weights["W_dec"]
+            weights["W_enc"] = weights["W_enc"].T
+        elif "w_enc" in (weights := safetensors.torch.load_file(file)):  # Gemma Scope 2
+            weights |= {"W_enc": weights["w_enc"].T, "W_dec": weights["w_dec"]}
+            if "affine_skip_connection" in weights:
+                weights["W_skip"] = weights["affine_skip_connection"].T
+        else:
+            threshold = None if is_relu else weights.get("activation_function.threshold")
+            weights["threshold"] = torch.zeros(()) if threshold is None else threshold
+        found = {name: weights[name] for name in ("W_enc", "b_enc", "threshold", "W_dec")}
     except Exception as error:  # numpy's, safetensors', and those of a key that is missing
         raise CausalcheckError(
             f"Cannot read the transcoder {file}: {first_line(error)}. Give a file of "
@@ -190,7 +188,7 @@ def read_layer(file: Path, is_relu: bool) -> "tuple[Tensor, Tensor, Tensor, Tens
         ) from error
     if "k" in weights:
         raise _cannot_be_run(file.parent)
-    return found
+    return found | {name: weights.get(name) for name in ("b_dec", "W_skip")}
 
 
 def _cannot_be_run(folder: Path) -> CausalcheckError:

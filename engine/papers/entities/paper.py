@@ -11,6 +11,7 @@ from causalcheck.engine.digest import digest
 from causalcheck.engine.hub import Download
 from causalcheck.engine.papers.entities.chores import entity_chores
 from causalcheck.engine.papers.entities.sections import EntityStudy
+from causalcheck.engine.papers.entities.terms import TERMS
 from causalcheck.engine.run.paper import Over, Paper
 from causalcheck.engine.run.plan import Plan
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 class EntityPaper(Paper[EntityStudy]):
+    terms = TERMS
     units: ClassVar[Mapping[str, Over]] = {
         "language": Over(EntityStudy.languages_of),
         "other_language": Over(
@@ -36,6 +38,7 @@ class EntityPaper(Paper[EntityStudy]):
         "entity_ablation",
         "entity_shared",
         "entity_attribution",
+        "entity_graph",
     )
 
     @cached_property
