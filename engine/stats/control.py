@@ -9,13 +9,14 @@ from causalcheck.engine.stats.effect import Effect, tail_of, z_of
 from causalcheck.engine.stats.finding import Control, Finding
 from causalcheck.engine.stats.judgement import Judgement, decide
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import amount, capitalized, figure, in_unit, p_value
+from causalcheck.engine.stats.units import amount, figure, in_unit, p_value
 from causalcheck.engine.stats.verdicts import (
     effect_of_interest,
     judge_equivalence,
     limit_of,
     obstacle,
 )
+from causalcheck.engine.wording import listed, sentence
 
 
 def rank_among(size: float, draws: Sequence[float], picked_from: int = 1) -> tuple[int, float]:
@@ -132,7 +133,7 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
     differs = f"The edit differs from their mean by {amount(lead.estimate, size, lead, '+')}"
     wanted = effect_of_interest(own, size)
     if p_short < level:
-        limit = capitalized(limit_of(lead, size, level))
+        limit = sentence(limit_of(lead, size, level))
         reason = f"{differs}. {limit} against that mean, which rules out {wanted}."
     elif own.verdict == "refuted":
         reason = f"The edit's own effect is too small to matter: {limit_of(own, size, level)}."
@@ -141,7 +142,7 @@ def _judged(own: Finding, lead: Effect, tests: Mapping[str, float], level: float
     elif found.verdict == "supported":
         reason = f"{differs}, and it beats them by more than chance ({p_value(lead.p)})."
     else:
-        weak = " and ".join(f"{name} ({p_value(p)})" for name, p in tests.items() if p >= level)
+        weak = listed(f"{name} ({p_value(p)})" for name, p in tests.items() if p >= level)
         reason = f"{differs}. Chance could explain {weak}, yet the rows do not rule out {wanted}."
     return found.because(reason, own.at_limit and f"{own.at_limit}.")
 

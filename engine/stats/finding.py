@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 from causalcheck.engine.stats.effect import Effect
 from causalcheck.engine.stats.judgement import Conclusion, Judgement, Odds, Verdict
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import capitalized
 
 Agreement = Literal[
     "consistent", "smaller", "larger", "absent", "opposite", "cannot tell", "not comparable"
@@ -166,7 +165,7 @@ class Finding(Effect):
     @property
     def named_judgement(self) -> Judgement:
         """For a reason that stands among those of other edits."""
-        return self.judgement.because(f"{capitalized(self.name)}: {self.reason}")
+        return self.judgement.because(f"Edit “{self.name}”: {self.reason}")
 
     @property
     def reference(self) -> dict[str, Any] | None:

@@ -7,8 +7,9 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import counted, figure, in_unit, movement, p_value
+from causalcheck.engine.stats.units import figure, in_unit, movement, p_value
 from causalcheck.engine.stats.verdicts import judge_equivalence, limit_of
+from causalcheck.engine.wording import counted
 
 
 @rule
@@ -98,9 +99,7 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     pairs = list(zip(first, second, strict=True))
     alike = [a.estimate * b.estimate > 0 for a, b in pairs]
     both = [max(a.p_holds, b.p_holds) for a, b in pairs]
-    tally = (
-        f"The two metrics move the same way in {sum(alike)} of {counted(len(pairs), 'settings')}"
-    )
+    tally = f"The two metrics move the same way in {sum(alike)} of {counted(len(pairs), 'setting')}"
     published = [(a.published, b.published) for a, b in pairs if a.published and b.published]
     if len(published) == len(pairs):
         tally += f" (in the paper, {sum(a.change * b.change >= 0 for a, b in published)})"
@@ -119,7 +118,7 @@ def judge_agreement(first: Sequence[Finding], second: Sequence[Finding], level: 
     table = Table(
         "Changes by metric", ["setting", first[0].metric, second[0].metric, "signs"], rows
     )
-    significant = f"Both changes are significant in {counted(clear, 'settings')}."
+    significant = f"Both changes are significant in {counted(clear, 'setting')}."
     return found.because(f"{tally}.", significant, found.reason, tables=[table])
 
 
@@ -134,7 +133,7 @@ def judge_specificity(other_task: Finding, main: Finding, level: float = 0.05) -
         found = Judgement("inconclusive", reason)
     fired = (
         f"On this task, the edit fired (changed an activation) on {other_task.fired_rows} of "
-        f"{counted(other_task.n, 'prompts')}."
+        f"{counted(other_task.n, 'prompt')}."
     )
     return found.because(
         fired if other_task.fired_rows < other_task.n else None,
@@ -149,7 +148,7 @@ def _at_least(
     too_many = len(holds) - needed + 1
     p, against = partial_conjunction(holds, needed), partial_conjunction(fails, too_many)
     found = decide(p, against, level)
-    corrected = f"After correction for {counted(len(holds), 'tests')}, the rows"
+    corrected = f"After correction for {counted(len(holds), 'test')}, the rows"
     reasons = {
         "supported": f"{corrected} show that {claim} ({p_value(p)}).",
         "refuted": f"{corrected} rule out that {claim} ({p_value(against)}).",

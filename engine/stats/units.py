@@ -64,15 +64,6 @@ def movement(effect: Effect, smallest_effect: float) -> str:
     return f"{'rises' if effect.estimate > 0 else 'falls'} by {size}"
 
 
-def counted(count: int, noun: str) -> str:
-    """`noun` is a plural that ends in s."""
-    return f"{count:,} {noun.removesuffix('s') if count == 1 else noun}"
-
-
-def capitalized(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def p_value(p: float) -> str:
     """Further out, the approximations say nothing of the digits."""
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"

@@ -16,12 +16,12 @@ from causalcheck.engine.stats.rules import rule
 from causalcheck.engine.stats.units import (
     SMALLEST_SHOWN,
     amount,
-    capitalized,
     figure,
     in_unit,
     movement,
     p_value,
 )
+from causalcheck.engine.wording import sentence
 
 CHANGES = {"greater": "a rise", "less": "a fall", "two-sided": "a change"}
 MOVES = {"greater": "raise", "less": "lower", "two-sided": "move"}
@@ -49,7 +49,7 @@ def judge(
         moves += f", where the claim expects {CHANGES[effect.alternative]}"
     if found.verdict == "refuted":
         real = f", which is significant {p} but too small to matter" * (effect.p < level)
-        limit = capitalized(limit_of(effect, smallest_effect, level))
+        limit = sentence(limit_of(effect, smallest_effect, level))
         reasons = [f"{moves}{real}. {limit}. That rules out {wanted}."]
     elif found.verdict == "supported":
         found = replace(found, small=bool(abs(effect.estimate) < smallest_effect))

@@ -9,8 +9,8 @@ from causalcheck.engine.run import cost
 from causalcheck.engine.run.cost import Chore, Effort
 from causalcheck.engine.run.outlook import Outlook
 from causalcheck.engine.sizes import FP32, GEMMA_SCOPE_FEATURES
-from causalcheck.engine.stats.units import counted
 from causalcheck.engine.tasks.parallel import ParallelTask
+from causalcheck.engine.wording import counted
 
 POSITIONS = 4
 """Of each prompt, at which discovery reads the SAEs."""
@@ -36,7 +36,7 @@ def training(outlook: Outlook, study: TranslationStudy, rule: Selection, saes: i
     read = cost.reading(3 * rows * len(rule.settings), length)
     fitted = cost.training(saes, rule.training.features, rule.training.samples, outlook.model.width)
     held = cost.states_bytes(read.tokens, len(rule.layers), outlook.model)
-    return Chore(f"Training {counted(saes, 'small SAEs')}", read + fitted, held_bytes=held)
+    return Chore(f"Training {counted(saes, 'small SAE')}", read + fitted, held_bytes=held)
 
 
 def discovery(outlook: Outlook, study: TranslationStudy, rule: DiscoveryRule) -> Chore:
@@ -52,7 +52,7 @@ def discovery(outlook: Outlook, study: TranslationStudy, rule: DiscoveryRule) ->
     trained = study.selection and not study.dictionaries and study.selection.training.features
     sae = (trained or GEMMA_SCOPE_FEATURES) * model.width
     return Chore(
-        f"Discovery of features, in {counted(layers, 'layers')}",
+        f"Discovery of features, in {counted(layers, 'layer')}",
         effort + Effort(host_operations=2 * places * layers * sae),
         held_bytes=cost.states_bytes(places, layers, model) + 2 * sae * FP32,
     )

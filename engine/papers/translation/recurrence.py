@@ -8,7 +8,7 @@ from causalcheck.engine.papers.translation.paper import TranslationPaper
 from causalcheck.engine.papers.translation.sections import PublishedCounts, StageTwo
 from causalcheck.engine.run.experiment import Experiment
 from causalcheck.engine.stats.judgement import Judgement, Table
-from causalcheck.engine.stats.units import counted
+from causalcheck.engine.wording import counted
 
 
 def judge_overlap(lab: Experiment) -> Judgement:
@@ -25,7 +25,7 @@ def judge_overlap(lab: Experiment) -> Judgement:
     recurrent = set(found.recurrent())
     literal, final = (set(found.recurrent(stage)) for stage in get_args(StageTwo))
     reason = (
-        f"Discovery finds {counted(len(recurrent), 'features')} to be often active (stage 1) "
+        f"Discovery finds {counted(len(recurrent), 'feature')} to be often active (stage 1) "
         f"and consistent in effect (stage 2) in all {len(found.candidates)} settings. Stage 2 "
         f"keeps {len(literal)} when it is measured at the edited layer, as published, and "
         f"{len(final)} when it is measured at the final layer, with {len(literal & final)} in both."

@@ -8,7 +8,8 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import Judgement, Table, decide
 from causalcheck.engine.stats.multiplicity import holm, partial_conjunction
 from causalcheck.engine.stats.rules import rule
-from causalcheck.engine.stats.units import counted, figure, in_unit, p_cell
+from causalcheck.engine.stats.units import figure, in_unit, p_cell
+from causalcheck.engine.wording import counted
 
 ByFeature = Mapping[str, Sequence[Finding]]
 """For each feature, its finding in each setting."""
@@ -38,7 +39,7 @@ def judge_sole_switch(
     size = in_unit(mean_effect, amplified[own][0])
     tally = (
         "A switch raises the score when amplified and lowers it when ablated, in every setting and "
-        f"by at least {size} on average. Of {counted(len(edits), 'features')}, the estimates meet "
+        f"by at least {size} on average. Of {counted(len(edits), 'feature')}, the estimates meet "
         f"that criterion for {', '.join(picked) or 'none'}."
     )
 
