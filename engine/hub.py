@@ -15,6 +15,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.sizes import FILE_SIZES, Size
+from causalcheck.engine.wording import listed
 
 RepositoryType = Literal["model", "dataset"]
 Obstacle = Literal["gated", "offline", "unreachable", "absent", "no room", "other"]
@@ -59,8 +60,8 @@ class DownloadError(CausalcheckError):
 
 def explained(alike: Sequence[DownloadError]) -> str:
     """The cause and the remedy, once for all the downloads that met one obstacle."""
-    subjects = _listed(each.subject for each in alike)
-    keys, details = _listed(e.folder_key for e in alike), _listed(e.detail for e in alike)
+    subjects = _once_each(each.subject for each in alike)
+    keys, details = _once_each(e.folder_key for e in alike), _once_each(e.detail for e in alike)
     is_one = len({each.subject for each in alike}) == 1
     by_hand = f"give {'the folder of a copy' if is_one else 'the folders of copies'} as {keys}"
     failed = f"The {subjects} could not be downloaded"
@@ -79,9 +80,8 @@ def explained(alike: Sequence[DownloadError]) -> str:
     }[alike[0].obstacle]
 
 
-def _listed(names: Iterable[str]) -> str:
-    *first, last = dict.fromkeys(names)
-    return f"{', '.join(first)} and {last}" if first else last
+def _once_each(names: Iterable[str]) -> str:
+    return listed(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)
@@ -135,8 +135,8 @@ class HubFiles(Download):
 
 def total(sizes: Iterable[Size | None]) -> Size | None:
     """None unless all are known."""
-    listed = list(sizes)
-    if len(known := list(filter(None, listed))) < len(listed):
+    every = list(sizes)
+    if len(known := list(filter(None, every))) < len(every):
         return None
     return Size(sum(each.bytes for each in known), any(each.is_estimate for each in known))
 

@@ -7,9 +7,6 @@ from causalcheck.reports.overview import Overview, title_of
 from causalcheck.reports.published import agreement
 from causalcheck.reports.schema import ClaimResult, Report
 
-UNCORRECTED = (
-    "Each claim corrects for its own tests. Only Holm's count corrects for the number of claims."
-)
 TESTED = {"judge_share": "keeping that share", "judge_portion": "that portion of the gap"}
 
 

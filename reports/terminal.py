@@ -1,6 +1,5 @@
 """The end of a run in the terminal: the answer, and then each claim with its settings."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from causalcheck.engine.stats.finding import Finding
@@ -10,6 +9,7 @@ from causalcheck.reports.overview import Overview, Tally, counted, grouped, list
 from causalcheck.reports.published import agreement
 from causalcheck.reports.schema import ClaimResult, Report
 from causalcheck.reports.summary import answer, interval, number, published_share, share, tested
+from causalcheck.reports.terms import metric_title
 
 HEADINGS = "What held", "What held in some settings", "What was refuted", "What is inconclusive"
 LEGEND = "After each change, in brackets, is its 95% interval."
@@ -83,7 +83,7 @@ class _ClaimList:
 
     def _rows(self, alike: Tally, place: int) -> Iterator[str]:
         """The heading gives the verdict, unless the settings differ in theirs."""
-        is_mixed = len(Counter(claim.verdict for claim in alike.claims)) > 1
+        is_mixed = len({claim.verdict for claim in alike.claims}) > 1
         labels = [
             ", ".join(filter(None, [claim.setting, claim.verdict * is_mixed]))
             for claim in alike.claims
@@ -122,8 +122,8 @@ def _heading(alike: Tally) -> str:
 
 def _change(effect: Finding, names_the_other: bool) -> str:
     """As in "logit difference -2.65 nats [-2.86, -2.48] from 3.12, p < 0.0001"."""
-    metric, other = title_of(effect.metric), effect.treatment.against
-    text = "" if metric.lower() in effect.unit.lower().replace("-", " ") else f"{metric} "
+    metric, other = metric_title(effect.metric), effect.treatment.against
+    text = "" if metric.lower() in effect.unit.lower() else f"{metric} "
     text += in_unit(number(effect.estimate, effect), effect)
     if effect.has_interval:
         text += _unbroken(" ", f"[{interval(effect, ', ')}]")

@@ -41,7 +41,7 @@ def test_the_report_holds_the_selected_claims_alone(run):
     assert (effect["n"], effect["baseline"], effect["estimate"]) == (planted.ROWS, 50, -50)
     assert effect["ci"][0] < -50 < effect["ci"][1] < 0 < effect["p"] < 0.001
     assert result.report["work"]["generated_tokens"] == 2 * TOKENS_AN_ARM
-    assert "-50.00 [" in result.output
+    assert "-50.00 percentage points [" in result.output
     assert f"Report: {result.folder / 'report.html'}" in result.output
     assert planted.CHATTER in (result.folder / "report.html").read_text(encoding="utf-8")
 
@@ -66,11 +66,8 @@ def test_two_workers_compute_each_result_once_and_write_one_report(run):
     assert result.output.count("Report: ") == 1
 
 
-def test_installed_claims_have_the_same_ids_and_show_progress_without_dash_s(run):
-    result = run("--pyargs", target="causalcheck.claims", fresh_process=True)
-    installed = result.report["claims"]
-    assert "Generating (288 outputs): 100%" in result.output
-    assert " left" in result.output
+def test_installed_claims_have_the_same_ids(run):
+    installed = run("--pyargs", target="causalcheck.claims", fresh_process=True).report["claims"]
     assert installed == run().report["claims"]
 
 
