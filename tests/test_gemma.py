@@ -57,7 +57,7 @@ def test_the_plan_lists_all_settings_and_downloads_and_loads_nothing(run, name, 
         selected = run("--claims-plan", "-k", "signature and zh2ja", study=name).output
     assert len(re.findall(r"^\w\w2\w\w_\w\w  .* 862 ", output, re.M)) == len(study.settings) == 23
     assert f"SAE {study.dictionaries.sae} ({len(study.discovery.layers)} parts): about" in output
-    assert f"must first download about {15.8 if name == 'gemma2' else 22.7} GB.\n" in output
+    assert f"must first download about {15.8 if name == 'gemma2' else 22.8} GB.\n" in output
     assert re.search(r"It should take about [\d,.]+ (hours|days) after the downloads", output)
     for download in (study.model.name, "wmt24pp", "xlsum", "wikiann", "wmt22-comet-da", "lid.176"):
         assert download in output.partition("To download:")[2]

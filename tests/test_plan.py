@@ -106,6 +106,18 @@ def test_too_little_memory_or_disk_is_said(plan, tmp_path, monkeypatch):
     assert "(this machine has 8.0 GB). That is too little" in output
 
 
+def test_on_a_gpu_its_own_memory_is_set_apart_from_the_hosts(plan, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    gpu = mock.Mock(is_gpu=True, dtype=torch.float32, cache_bytes=lambda _: 20e9)
+    monkeypatch.setattr("causalcheck.engine.model.hardware.Hardware.choose", lambda *_: gpu)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: mock.Mock(total_memory=24e9))
+    output = plan("-k", "signature and zh2ja", study="gemma2")
+    found = re.search(
+        r"about (\S+) GB of GPU memory \(this machine has 24.0 GB\) and about", output
+    )
+    assert 10.5 + 2.3 < float(found[1]) < 24  # the model and COMET
+
+
 def test_a_scan_is_counted_until_it_has_run_on_these_files(plan, run, circuit_study):
     keys = {"study": circuit_study, "claims__declared": "scan", "scan__of": "heads"}
     pending = r"Scanning \d+ sites on \w+: (a few|about)"

@@ -152,7 +152,8 @@ def test_the_commands_fit_too(run, command):
 def test_progress_reaches_the_log_without_dash_s_on_a_line_of_its_own(run, monkeypatch):
     monkeypatch.setattr(progress.Display, "is_due", lambda _: True)
     monkeypatch.setattr(progress, "TICK_SECONDS", 0.001)
-    assert re.search(r"\.py \nGenerating \(96 outputs\): ", run("-k", "raises and en2fr").output)
+    errors = run("-k", "en2fr").output.partition(" deselected in ")[2]  # they follow the rest
+    assert re.search(r"=\n\nGenerating \(144 outputs\): ", errors)
 
 
 def test_a_long_step_writes_plain_lines_to_a_log_and_a_short_one_none(monkeypatch):

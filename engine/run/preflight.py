@@ -27,7 +27,7 @@ def _checked(needed: Sequence[Download]) -> tuple[dict[Download, Size | None], l
     """What is left to download, and all that is wrong."""
     sizes: dict[Download, Size | None] = {}
     refused: dict[str, list[DownloadError]] = {}
-    problems = []
+    wrong: dict[str, str] = {}
     for download in dict.fromkeys(needed):
         try:
             if download.is_downloaded():
@@ -40,10 +40,10 @@ def _checked(needed: Sequence[Download]) -> tuple[dict[Download, Size | None], l
             alike = error.obstacle + error.detail * (error.obstacle != "gated")
             refused.setdefault(alike, []).append(error)
         except CausalcheckError as error:
-            problems.append(str(error))
+            wrong.setdefault(download.family, str(error))  # one layer's SAE speaks for all
     return sizes, [
         *map(explained, refused.values()),
-        *dict.fromkeys(problems),
+        *dict.fromkeys(wrong.values()),
         *lacking_room(sizes),
     ]
 
