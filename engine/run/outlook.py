@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -12,7 +12,8 @@ from causalcheck.engine.model.download import ModelDownload
 from causalcheck.engine.run import cost
 from causalcheck.engine.run.cost import Effort
 from causalcheck.engine.run.plan import Plan, Sample
-from causalcheck.engine.sizes import Dimensions
+from causalcheck.engine.run.receipts import Receipts
+from causalcheck.engine.sizes import FP32, Dimensions
 
 if TYPE_CHECKING:
     from causalcheck.engine.run.experiment import Experiment
@@ -47,6 +48,11 @@ class Outlook:
         experiment = self.experiment
         needs_it = experiment.needs_feature(self.plan) and self.can_look_up
         return needs_it and experiment.study_feature.is_stored()
+
+    def has_met(self, needs: Iterable[str]) -> bool:
+        """Whether a claim with any of these has run, so that what it trained is stored."""
+        receipts = Receipts(self.experiment)
+        return any(receipts.has(need, self.plan) for need in needs)
 
     def tokens(self, texts: Sequence[str]) -> float:
         """Their mean length."""
@@ -92,4 +98,4 @@ class Outlook:
         task, resources = self.experiment.tasks[sample.setting], self.experiment.resources
         metric = task.metrics.get("quality") or task.metric("task_score")
         sizes = filter(None, (each.size() for each in metric.downloads(resources)))
-        return Effort(fp32_operations=2 * sum(s.bytes for s in sizes) / 4 * outputs.generated)
+        return Effort(fp32_operations=2 * sum(s.bytes for s in sizes) / FP32 * outputs.generated)

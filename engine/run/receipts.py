@@ -28,14 +28,20 @@ class Receipts:
 
     def add(self, claim: str, plan: Plan) -> None:
         for part, _ in self._experiment.parts(plan) if self._experiment.study.runs_a_model else ():
-            part.executor.store.once(digest("finished", claim, self._inputs(part)), bytes)
+            keys = (self._key(part, name) for name in (claim, *plan.needs))
+            if new := part.store.lacking(keys):
+                part.executor.store.put(dict.fromkeys(new, b""))
 
-    def has(self, claim: str, plan: Plan) -> bool:
+    def has(self, name: str, plan: Plan) -> bool:
+        """`name` is a claim's id, or one of the needs of a claim's plan."""
         return self._experiment.study.runs_a_model and all(
             ModelDownload(part.study.model.name, part.study.model.revision).is_downloaded()
-            and not part.store.lacking([digest("finished", claim, self._inputs(part))])
+            and not part.store.lacking([self._key(part, name)])
             for part, _ in self._experiment.parts(plan)
         )
+
+    def _key(self, part: Experiment, name: str) -> str:
+        return digest("finished", name, self._inputs(part))
 
 
 def _inputs(experiment: Experiment) -> str:

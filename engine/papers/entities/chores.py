@@ -36,10 +36,7 @@ def probes_a_pair(rules: EntitySection, draws: int) -> Mapping[str, int]:
 
 
 def entity_chores(outlook: Outlook, study: EntityStudy, units: Collection[str]) -> list[Chore]:
-    selected, claims = (
-        {(claim.name, claim.parameter) for claim in plan.claims if claim.over in units}
-        for plan in (outlook.plan, outlook.pending)
-    )
+    claims = {(c.name, c.parameter) for c in outlook.pending.claims if c.over in units}
     rules, section, model = study.entities, study.transcoders, outlook.model
     assert rules is not None
     assert section is not None
@@ -85,7 +82,7 @@ def entity_chores(outlook: Outlook, study: EntityStudy, units: Collection[str]) 
         read = sum((cost.reading(texts, each) for each in length.values()), Effort())
         fitted = cost.training(layers, features, section.training.samples, model.width)
         states = cost.states_bytes(read.tokens, 2 * layers, model)
-        what, is_trained = f"Training {layers} small transcoders", claims != selected
+        what, is_trained = f"Training {layers} small transcoders", outlook.has_met(units)
         chores.insert(0, Chore(what, read + fitted, is_trained, states))
     return chores
 

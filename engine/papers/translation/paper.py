@@ -142,7 +142,8 @@ class TranslationPaper(Paper[TranslationStudy]):
         discovers = bool(rule) and self._discovers(plan)
         is_stored = discovers and outlook.can_look_up and self._discoverer.is_stored()
         if picks and not (study.dictionaries or found or is_stored):
-            layers = len(rule.layers) if rule and discovers else MATCHED in outlook.pending.needs
+            matches = MATCHED in plan.needs and not outlook.has_met([MATCHED, DISCOVERY])
+            layers = len(rule.layers) if rule and discovers else int(matches)
             found += [chores.training(outlook, study, picks, layers)] if layers else []
         if rule and discovers:
             found.append(replace(chores.discovery(outlook, study, rule), is_stored=is_stored))
