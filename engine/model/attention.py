@@ -56,22 +56,48 @@ def shared_attention(
     # Query heads that share a key head attend together: [tokens, kv heads, group, head width].
     query = query.unflatten(1, (key.shape[1], -1))
     output = query.new_zeros(len(query) + 1, *query.shape[1:])  # the last row takes empty places
-    with sdpa_kernel(WITHOUT_CUDNN):
-        for some in tiles:
-            copied = cache.index_select(0, some.keys.flatten()).unflatten(0, some.keys.shape)
-            keys, values = copied.permute(2, 0, 3, 1, 4)
-            queries = query[some.queries].transpose(1, 2)  # [tiles, kv heads, size, group, width]
-            given = [queries.flatten(2, 3), keys, values, some.mask(query, sliding_window)]
-            given = [each.double() for each in given] if plan.in_double else given
-            attended = _attend(*given, scale=scaling, softcap=softcap).to(query)
-            output[some.queries] = attended.reshape(queries.shape).transpose(1, 2)
+    for some in tiles:
+        queries = query[some.queries].transpose(1, 2)  # [tiles, kv heads, size, group, width]
+        attend = _attend_singly if some.are_generated and not plan.in_double else _attend_copied
+        given = queries.flatten(2, 3).double() if plan.in_double else queries.flatten(2, 3)
+        attended = attend(given, cache, some, some.mask(query, sliding_window), scaling, softcap)
+        output[some.queries] = attended.to(query).reshape(queries.shape).transpose(1, 2)
     return output[None, :-1].flatten(2, 3), None
 
 
-def _attend(*given: Tensor, scale: float, softcap: float | None) -> Tensor:
-    query, key, value, mask = given
-    if softcap is None:
+def _attend_copied(
+    query: Tensor,
+    cache: Tensor,
+    tiles: GatheredTiles,
+    mask: Tensor,
+    scale: float,
+    cap: float | None,
+) -> Tensor:
+    copied = cache.index_select(0, tiles.keys.flatten()).unflatten(0, tiles.keys.shape)
+    (key, value), mask = copied.to(query.dtype).permute(2, 0, 3, 1, 4), mask.to(query.dtype)
+    if cap is not None:  # the fused kernel has none
+        return _weights(query, key, mask, scale, cap).to(value.dtype) @ value
+    with sdpa_kernel(WITHOUT_CUDNN):
         return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
-    # The fused kernel has no cap.
-    scores = mask.add((query @ key.mT * scale / softcap).tanh(), alpha=softcap)
-    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+def _attend_singly(
+    query: Tensor,
+    cache: Tensor,
+    tiles: GatheredTiles,
+    mask: Tensor,
+    scale: float,
+    cap: float | None,
+) -> Tensor:
+    """With one query a tile, a copy of the values would cost more than their sum."""
+    vectors = cache.flatten(0, 2)
+    keys, values = tiles.vectors(*query.shape[1:3])
+    key = vectors.index_select(0, keys.flatten()).unflatten(0, keys.shape)
+    weights = _weights(query.float(), key.float(), mask, scale, cap).to(cache.dtype).flatten(0, 2)
+    return functional.embedding_bag(values, vectors, mode="sum", per_sample_weights=weights)
+
+
+def _weights(query: Tensor, key: Tensor, mask: Tensor, scale: float, cap: float | None) -> Tensor:
+    scores = query @ key.mT * scale
+    scores = scores if cap is None else (scores / cap).tanh() * cap
+    return (scores + mask).softmax(-1, dtype=torch.float32)

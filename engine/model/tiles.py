@@ -56,6 +56,21 @@ class GatheredTiles:
     positions: Tensor  # [tiles, size]
     keys: Tensor  # [tiles, width]: the cache slot of each position
     _masks: dict[int | None, Tensor] = field(default_factory=dict, init=False)
+    _vectors: list[Tensor] = field(default_factory=list, init=False)
+
+    @property
+    def are_generated(self) -> bool:
+        return self.queries.shape[1] == 1
+
+    def vectors(self, key_heads: int, group: int) -> list[Tensor]:
+        """In a flat cache, the keys of each key head and the values of each query head."""
+        if not self._vectors:
+            heads = torch.arange(key_heads, device=self.keys.device)[:, None]
+            keys = self.keys[:, None].long() * 2 * key_heads + heads  # [tiles, key heads, width]
+            self._vectors.extend(
+                [keys, (keys + key_heads).flatten(0, 1).repeat_interleave(group, 0)]
+            )
+        return self._vectors
 
     def mask(self, query: Tensor, window: int | None) -> Tensor:
         """To add to the scores: [tiles, 1, size * group, width]. Made once for all layers."""
