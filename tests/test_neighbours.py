@@ -83,12 +83,13 @@ def test_a_report_shares_its_folder_and_render_overwrites_nothing(run, command):
 def test_a_narrower_run_keeps_the_earlier_report_whole_and_apart(run, command):
     folder = run().folder
     command("render", folder)
-    whole = {path.name: path.read_bytes() for path in folder.glob("*.*") if path.is_file()}
+    whole = {p.name: p.read_bytes() for p in folder.rglob("[!.]*.*")}
     result = run("-k", "en2fr")
     [kept] = (folder / "earlier-reports").iterdir()
     assert f"The earlier report is kept in {kept}." in result.output
-    assert {path.name: path.read_bytes() for path in kept.iterdir()} == whole
-    assert (len(whole), (folder / "summary.md").exists()) == (7, False)
+    assert {path.name: path.read_bytes() for path in kept.rglob("*.*")} == whole
+    assert (len(whole), len(list(folder.glob("figures/*")))) == (10 + 2 * 4, 0)
+    assert not (folder / "summary.md").exists()
 
     run("-k", "en2fr", data__limit=20)  # the same claims, of another experiment
     assert len(list(kept.parent.iterdir())) == 2
@@ -116,7 +117,10 @@ def test_merge_and_render_never_mix_two_reports(run, command):
     assert command("render", "first", "--out=second")[0] == 2
     command("render", "first", "--out=tables")
     assert command("render", "second", "--out=tables", "--format=md")[0] == 0
-    assert [path.name for path in Path("tables").glob("*.*")] == ["summary.md"]
+    command("render", "second", "--out=fresh")
+    assert Path("tables/summary.md").exists()
+    for left in (*Path("tables").glob("*.*"), *Path("tables").glob("figures/*")):
+        assert left.read_bytes() == Path("fresh", left.relative_to("tables")).read_bytes()
 
     command("render", "second")
     assert command("merge", "first", "--out=second")[0] == 0
@@ -256,8 +260,8 @@ def test_a_store_that_exists_elsewhere_does_not_hide_the_projects_settings(plant
 @pytest.mark.parametrize(
     ("arguments", "target", "left_out"),
     [
-        (["-k", "not initiation"], CLAIMS, "4 of the study's 8 claims (initiation)"),
-        ([], CLAIMS / "test_initiation.py", "4 of the study's 8 claims (switch_signature)"),
+        (["-k", "not initiation"], CLAIMS, "4 of the study's 8 claims"),
+        ([], CLAIMS / "test_initiation.py", "4 of the study's 8 claims"),
         ([], "test_mine.py::test_one[en2fr_en]", "11 of the study's 12 claims"),
     ],
     ids=["keyword", "file", "node id"],
