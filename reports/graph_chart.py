@@ -58,9 +58,9 @@ def graph(drawing: GraphDrawing) -> Chart:
 
     kinds = {node.kind for node in nodes}
     key: list[tuple[list[Primitive], str]] = [
-        *(([Pin(0.5, 0, mark, "ink")], said) for k, (mark, said) in NODES.items() if k in kinds),
-        ([Stroke(0, 0, 1, 0, "rise", 2)], "excites"),
-        ([Stroke(0, 0, 1, 0, "fall", 2, is_dashed=True)], "inhibits"),
+        ([Pin(0.5, 0, mark, "ink")], said) for kind, (mark, said) in NODES.items() if kind in kinds
     ]
+    key.append(([Stroke(0, 0, 1, 0, "rise", 2)], "excites"))
+    key.append(([Stroke(0, 0, 1, 0, "fall", 2, is_dashed=True)], "inhibits"))
     band, note = Band(bottom + 14, [ShapeGroup(shapes)]), f"{drawing.caption} It has no verdict."
     return Chart(drawing.title, [band], "Token", "Layer", key, note, 52, whole)
