@@ -8,6 +8,7 @@ from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.share import judge_share
 from causalcheck.reports import heat_maps, plots
 from causalcheck.reports.drawing import Chart, Tags
+from causalcheck.reports.graph_chart import graph
 from causalcheck.reports.overview import counted, grouped, origins, title_of
 from causalcheck.reports.plots import Entry
 from causalcheck.reports.published import PublishedValue
@@ -46,7 +47,8 @@ def of_a_claim(claim: ClaimResult) -> list[Chart]:
         reach = max(max(abs(e.estimate) * e.is_testable, e.smallest_effect) for e in alike)
         chart = heat_maps.features(f"Each feature in {setting}", cells, reach or 1.0)
         charts.append(_about(chart, claim, list(cells.values())))
-    return charts + [heat_maps.scan(grid, "The scan of") for grid in claim.heat_maps]
+    charts += (heat_maps.scan(grid, "The scan of") for grid in claim.heat_maps)
+    return [*charts, *map(graph, claim.drawings)]
 
 
 def across_settings(claims: Sequence[ClaimResult]) -> Chart | None:

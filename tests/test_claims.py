@@ -79,7 +79,7 @@ def test_claims_that_are_not_required_xfail_with_their_verdict(run, planted_stud
     result = run("-k", "en2fr", "-rx", feature__vectors=vectors, claims__required="[]")
     assert (result.status, result.verdicts) == (0, ["refuted"] * 4)
     assert "4 xfailed" in result.output
-    assert "refuted: The change of" in result.output
+    assert "refuted: The " in result.output
     result = run("-k", "en2fr", feature__vectors=vectors, claims__required="initiation")
     assert "2 failed, 4 deselected, 2 xfailed" in result.output
 

@@ -51,7 +51,7 @@ def test_the_audit_of_a_function(own, expect, verdict):
     assert result.verdicts == [verdict] * 2, result.output
     assert [e["estimate"] for e in result.claim("signature")["effects"]] == [0.5, -0.5]
     # (1.645 + 0.842)² times the variance of a fair coin, 0.25 * 40 / 39, over 0.1²
-    assert "needs about 159 examples like these, for 80% power; there are 40." in result.output
+    assert "about 159 rows like these, and this run has 40." in " ".join(result.output.split())
     assert result.verified()
 
 

@@ -59,16 +59,22 @@ def leakage_table(curve: Curve, random: Curve) -> Table:
         rows.append(
             [
                 f"×{dose:g}" if dose else "unedited",
-                *(f"{fmean(o.mass[kind] for o in outcomes):.2f}" for kind in range(len(KINDS))),
-                f"{fmean(outcome.leaked for outcome in random[dose]):.2f}" if dose else "",
+                *(_percent(fmean(o.mass[kind] for o in outcomes)) for kind in range(len(KINDS))),
+                _percent(fmean(outcome.leaked for outcome in random[dose])) if dose else "",
                 ", ".join(
-                    f"{_isolated(token)} {percent:.2f}" for token, percent in tokens.most_common(6)
+                    f"{_isolated(token)} {_percent(percent)}"
+                    for token, percent in tokens.most_common(6)
                 ),
             ]
         )
     columns = ["dose", *KINDS, "leaked by a random edit", "most leaked tokens"]
     title = "Where the next token's probability goes, in percent. Tokens' languages are guesses"
     return Table(title, columns, rows, heading="Leaked tokens")
+
+
+def _percent(value: float) -> str:
+    """Most tokens have a small fraction of a percent, which two decimals would show as zero."""
+    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def _isolated(token: str) -> str:
