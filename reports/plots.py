@@ -18,7 +18,7 @@ from causalcheck.reports.drawing import (
     Stroke,
     Tags,
 )
-from causalcheck.reports.overview import counted
+from causalcheck.reports.overview import counted, listed
 from causalcheck.reports.published import PublishedValue
 from causalcheck.reports.summary import interval, number, outcome, share, share_interval
 from causalcheck.reports.terms import change_in, metric_title
@@ -87,7 +87,7 @@ def intervals(title: str, entries: Sequence[Entry]) -> Chart:
         value = f"{number(effect.estimate, effect)} [{interval(effect, ', ')}]"
         value = value if effect.is_testable else number(effect.estimate, effect)
         bands.append(_row(entry, shapes, value if effect.fired_rows else ""))
-    return Chart(title, [*bands, _axis(ruler)], change_in(effects[0]), key=_listed(key))
+    return Chart(title, [*bands, _axis(ruler)], change_in(effects[0]), key=_in_order(key))
 
 
 def shares(title: str, entries: Sequence[Entry], wanted: Sequence[float] = ()) -> Chart:
@@ -107,7 +107,7 @@ def shares(title: str, entries: Sequence[Entry], wanted: Sequence[float] = ()) -
         bands.append(_row(entry, shapes, value))
     metric = metric_title(entries[0].effect.metric)
     label = f"Share of the unedited {metric} that is left (%)"
-    return Chart(title, [*bands, _axis(ruler)], label, key=_listed(key))
+    return Chart(title, [*bands, _axis(ruler)], label, key=_in_order(key))
 
 
 def draws(title: str, entries: Sequence[Entry]) -> Chart:
@@ -115,7 +115,8 @@ def draws(title: str, entries: Sequence[Entry]) -> Chart:
     found = [(entry, each) for entry in entries if (each := entry.effect.control)]
     changes = (x for _, each in found for x in (each.feature_change, *each.draw_changes.values()))
     ruler, bands = Ruler.around([0, *changes]), []
-    key: Key = {"one control edit": [Pin(0.5, 0, "dot", "soft")]}
+    kinds = listed({entry.effect.treatment.against or "controls": None for entry in entries})
+    key: Key = {kinds: [Pin(0.5, 0, "dot", "soft")]}
     for entry, control in found:
         shapes: list[Primitive] = [_rule(ruler(0))]
         for place, change in enumerate(control.draw_changes.values()):
@@ -127,7 +128,7 @@ def draws(title: str, entries: Sequence[Entry]) -> Chart:
         rank = f"{control.as_extreme} of {len(control.draw_changes)} go as far"
         value = f"{number(control.feature_change, entry.effect)}; {rank}"
         bands.append(_row(entry, shapes, value if entry.effect.fired_rows else ""))
-    return Chart(title, [*bands, _axis(ruler)], change_in(entries[0].effect), key=_listed(key))
+    return Chart(title, [*bands, _axis(ruler)], change_in(entries[0].effect), key=_in_order(key))
 
 
 def doses(title: str, curves: Mapping[str, Mapping[float, Finding]]) -> Chart:
@@ -158,7 +159,7 @@ def doses(title: str, curves: Mapping[str, Mapping[float, Finding]]) -> Chart:
         Band(PANEL + 22, [ShapeGroup(shapes)]),
         "Dose (factor on the activation or strength)",
     )
-    return Chart(title, [band], dose, change_in(effects[0]), _listed(key), gutter=48)
+    return Chart(title, [band], dose, change_in(effects[0]), _in_order(key), gutter=48)
 
 
 def against_published(title: str, values: Sequence[PublishedValue]) -> Chart:
@@ -180,7 +181,7 @@ def against_published(title: str, values: Sequence[PublishedValue]) -> Chart:
     if values[0].is_share:
         what = f"Share of the unedited {metric_title(values[0].effect.metric)} that is left (%)"
     labels = f"{what}, as published", f"{what}, ours"
-    return Chart(title, [Band(size + 22, groups)], *labels, _listed(key), gutter=48)
+    return Chart(title, [Band(size + 22, groups)], *labels, _in_order(key), gutter=48)
 
 
 def tags_of(value: PublishedValue) -> Tags:
@@ -255,7 +256,7 @@ def _tick(value: float) -> str:
     return f"{value:z.6g}"
 
 
-def _listed(key: Key) -> list[tuple[Sequence[Primitive], str]]:
+def _in_order(key: Key) -> list[tuple[Sequence[Primitive], str]]:
     """Marks first, then lines and shades."""
     return sorted(
         ((s, said) for said, s in key.items()), key=lambda e: not isinstance(e[0][0], Pin)

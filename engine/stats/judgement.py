@@ -18,7 +18,7 @@ class Table:
     columns: list[str]
     rows: list[list[str]]
     heading: str | None = None
-    """With one, the page also shows it among the figures, under that heading."""
+    """A few words that the page sets before the title."""
 
 
 @dataclass(frozen=True)
