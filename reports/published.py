@@ -1,6 +1,5 @@
 """How a report's effects compare with a paper's: one label for each published value."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
@@ -13,14 +12,6 @@ from causalcheck.reports.schema import ClaimResult, Report
 Value = tuple[str | None, str, str]
 """A published value's setting, metric and edit."""
 
-COUNTED_AS: dict[Agreement, str] = {
-    "consistent": "consistent",
-    "smaller": "smaller",
-    "larger": "larger",
-    "absent": "absent",
-    "opposite": "opposite in sign",
-    "cannot tell": "too uncertain to tell",
-}
 SHOWN_AS: dict[Agreement, str] = {"cannot tell": "cannot tell", "not comparable": "not comparable"}
 Match = Literal["disagrees", "cannot tell", "agrees", "not comparable"]
 MATCH_OF: dict[str, Match] = {
@@ -104,24 +95,6 @@ def with_one_label(report: Report) -> Report:
 
     claims = [replace(c, effects=list(map(labelled, c.effects))) for c in report.claims]
     return replace(report, claims=claims)
-
-
-def against_the_paper(report: Report) -> str | None:
-    """Each published value is counted once, and those that cannot be compared, apart."""
-    counts = Counter(e.published.measured_is for e in _best(report.effects).values() if e.published)
-    untested = counts.pop("not comparable", 0)
-    sentences = []
-    if counts:
-        parts = "; ".join(
-            f"{counts[label]} {text}" for label, text in COUNTED_AS.items() if counts[label]
-        )
-        sentences.append(f"Against {counts.total()} published effects, ours are: {parts}.")
-    if untested:
-        sentences.append(
-            f"Published effects that are not comparable, since our edit never fired or had too "
-            f"few rows: {untested}."
-        )
-    return " ".join(sentences) or None
 
 
 def agreement(effect: Finding) -> str:

@@ -13,6 +13,7 @@ from hypothesis import settings
 from causalcheck.engine import Model
 from causalcheck.reports.cli import main
 
+import hostile
 import known_circuit
 import planted
 import tiny
@@ -106,6 +107,12 @@ def oracle(pair_of):
 @pytest.fixture(scope="session")
 def planted_study(tmp_path_factory):
     return planted.save_study(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture(scope="session")
+def written(planted_study, tmp_path_factory):
+    """A report's folder, for tests of the group "command" to read."""
+    return hostile.save_report(tmp_path_factory.mktemp("written"), planted_study)
 
 
 @pytest.fixture(scope="session")

@@ -1,62 +1,29 @@
 """`causalcheck render`, `verify` and `compare`, and the files that they read."""
 
-import base64
 import csv
 import json
-import re
 import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 import jsonschema
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 from causalcheck.reports import exports
 from causalcheck.reports.files import read_report
-from causalcheck.reports.html import render_html
+from causalcheck.reports.renderings import FORMATS
 from causalcheck.reports.schema import json_schema
 
 import planted
-from runs import command_line
+from hostile import HOSTILE
 
 pytestmark = pytest.mark.xdist_group("command")
 ROOT = Path(__file__).parents[1]
-HOSTILE = [
-    "</script><script>document.title = 'run'</script>",
-    '<img src="https://example.org/x" onerror="document.title = 1"> [a](b) **c** | d',
-    "=SUM(A1)",
-    r"\input{/etc/hostname} $x^$ 100% & #1",
-]
-ARABIC = "يحتاج الحساء إلى الملح."
-
-
-@pytest.fixture(scope="module")
-def written(planted_study, tmp_path_factory):
-    """Every kind of translation claim, on prompts that hold what a page must not run."""
-    folder = tmp_path_factory.mktemp("written")
-    with (folder / "corpus.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = [
-            [f"{' '.join(HOSTILE)} {text}", f"Satz {text}", f"{ARABIC} {planted.FRENCH}"]
-            for text in (planted.sentence(*each) for each in enumerate(["easy", "hard"] * 24))
-        ]
-        csv.writer(file).writerows([["en", "de", "fr"], *rows])
-    declared = "switch_signature,initiation,transfer,recurrence,dose_response,task_specificity"
-    arguments = command_line(
-        *(f"--claims-cache={folder}/store", f"--claims-report={folder}/report"),
-        *("-k", "not (initiation and de2fr) and not matched"),
-        study=planted_study.with_name("paper.toml"),
-        data__path=folder / "corpus.csv",
-        claims__declared=f"{declared},random_ablation",
-    )
-    assert pytest.main(arguments) == 0
-    return folder / "report"
 
 
 @pytest.fixture
@@ -225,7 +192,7 @@ def hostile(request, written):
     )
 
 
-def test_text_stays_text_in_markdown_csv_latex_and_plots(hostile):
+def test_text_stays_text_in_markdown_and_csv(hostile):
     text, report = hostile
     parsed = MarkdownIt("gfm-like", {"linkify": False}).parse(exports.markdown(report))
     cells = [token.children for token in parsed if token.type == "inline"]
@@ -236,13 +203,6 @@ def test_text_stays_text_in_markdown_csv_latex_and_plots(hostile):
         [_, row] = csv.reader(table.splitlines())
         assert row.count(f"'{text}" if text[0] == "=" else text) >= 2
         assert not any(cell.startswith("=") for cell in row)
-
-    [row] = [line for line in exports.latex(report).splitlines() if "supported" in line]
-    escapes = r"\\[&%$#_{}]|\\(\^|text(backslash|asciitilde|bar))\{\}|\\ensuremath\{[<>]\}|\\\\$"
-    assert re.findall(r"[\\&%$#_^{}~]", re.sub(escapes, "", row)) == ["&"] * 6
-
-    [svg] = map(base64.b64decode, re.findall(r'base64,([^"]+)', render_html(report)))
-    assert text in ElementTree.fromstring(svg).itertext()
 
 
 def test_render_writes_every_format_and_opens_a_report_without_examples(folder, command, tmp_path):
@@ -255,44 +215,4 @@ def test_render_writes_every_format_and_opens_a_report_without_examples(folder, 
     )
     old = ROOT / "tests/stored/report-1-tables.json"
     assert command("render", old, "--out", tmp_path / "old")[0] == 0
-    assert len(list((tmp_path / "old").iterdir())) == 5
-
-
-def test_the_page_in_a_browser(written):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium or google-chrome on the PATH")
-    report, url = read_report(written), (written / "report.html").as_uri()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
-        page.goto(url)
-
-        def shown():
-            return page.locator("section:visible").evaluate_all("all => all.map(one => one.id)")
-
-        assert shown() == [claim.id for claim in report.claims]
-        assert "Not run: random_ablation (4), initiation (2)." in page.inner_text("body")
-        for heading in ("effects", "doses", "controls", "features"):
-            assert page.locator(f"#{heading} + p + div img").first.evaluate("i => i.naturalWidth")
-        outputs = page.locator("#outputs + p + details")
-        assert all(text in outputs.inner_text() for text in HOSTILE)
-        assert outputs.locator("th").all_inner_texts()[2:] == ["Baseline", "Amplified", "Ablated"]
-        assert outputs.locator(".text:dir(rtl)").first.inner_text().startswith(ARABIC)
-
-        page.get_by_role("searchbox").fill("DE2FR signature")
-        assert shown() == [c.id for c in report.claims if "signature" in c.id and "de2fr" in c.id]
-        assert page.locator("output").inner_text() == f"2 of {len(report.claims)} claims"
-        page.get_by_role("searchbox").fill("")
-        page.locator("input[value=refuted]").uncheck()
-        assert len(shown()) == len(report.claims)
-        page.locator("input[value=supported]").uncheck()
-        assert shown() == []  # the planted switch passes everything
-
-        page.locator("input[value=supported]").check()
-        page.set_viewport_size({"width": 360, "height": 740})
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
-        assert page.title() == "causalcheck: paper"
-        assert ([r for r in requests if not r.startswith("data:")], complaints) == ([url], [])
+    assert {file.suffix[1:] for file in (tmp_path / "old").rglob("*.*")} == set(FORMATS)

@@ -33,7 +33,7 @@ def test_a_metric_and_a_kind_of_task_from_outside_get_a_verdict_a_plot_and_verif
     # Half of the prompts get the six words of the reference, and half nine others.
     [effect] = result.claim("amplifying")["effects"]
     assert (effect["metric"], effect["baseline"], effect["treated"]) == ("word_precision", 40, 100)
-    assert "<figcaption>switch signature: amplified" in (result.folder / "report.html").read_text()
+    assert "Change in word precision" in (result.folder / "report.html").read_text("utf-8")
 
     status, output = command("verify", result.folder)
     assert (status, "no kind of task 'numbered'" in output, "load the file" in output) == (
