@@ -18,12 +18,12 @@ from causalcheck.engine.lab.study import load_study
 from causalcheck.engine.store import FILE, Store, default_folder
 from causalcheck.engine.text import wrapped
 from causalcheck.engine.upkeep import holdings, prune
+from causalcheck.engine.wording import counted
 from causalcheck.reports.compare import changes
 from causalcheck.reports.evidence import Examples
 from causalcheck.reports.files import examples_file, read_report, write_renderings, write_report
 from causalcheck.reports.marks import FIGURES, HTML
 from causalcheck.reports.merge import merged
-from causalcheck.reports.overview import counted
 from causalcheck.reports.renderings import FORMATS
 from causalcheck.reports.schema import json_schema
 from causalcheck.reports.summary import caveats, headline

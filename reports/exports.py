@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from causalcheck.engine.metrics.metric import one_line
-from causalcheck.reports.overview import Overview, counted
+from causalcheck.engine.wording import counted
+from causalcheck.reports.overview import Overview
 from causalcheck.reports.schema import Report
 from causalcheck.reports.summary import (
     answer,

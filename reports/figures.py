@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.share import judge_share
+from causalcheck.engine.wording import counted
 from causalcheck.reports import heat_maps, plots
 from causalcheck.reports.drawing import Chart, Tags
 from causalcheck.reports.graph_chart import graph
-from causalcheck.reports.overview import counted, grouped, origins, title_of
+from causalcheck.reports.overview import grouped, origins, title_of
 from causalcheck.reports.plots import Entry
 from causalcheck.reports.published import PublishedValue
 from causalcheck.reports.schema import ClaimResult, Report

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.judgement import HeatMap
+from causalcheck.engine.wording import sentence
 from causalcheck.reports.drawing import Band, Chart, Lettering, Primitive, Shade, ShapeGroup, Stroke
-from causalcheck.reports.overview import sentence, title_of
+from causalcheck.reports.overview import title_of
 from causalcheck.reports.plots import why_untestable
 from causalcheck.reports.summary import number
 from causalcheck.reports.terms import change_in

@@ -16,6 +16,7 @@ from markupsafe import Markup
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.stats.units import p_cell
+from causalcheck.engine.wording import counted, sentence
 from causalcheck.reports import overview, plots, published, summary, svg, terms
 from causalcheck.reports.cards import Arrangement
 from causalcheck.reports.drawing import COLOURS, Tags
@@ -104,7 +105,7 @@ def _environment() -> Environment:
         number=summary.number,
         p_cell=p_cell,
         agreement=published.agreement,
-        counted=overview.counted,
+        counted=counted,
         title_of=overview.title_of,
         metric_title=terms.metric_title,
         with_unit=terms.with_unit,
@@ -118,7 +119,7 @@ def _environment() -> Environment:
         COLOURS=COLOURS,
     )
     environment.filters.update(
-        sentence=overview.sentence,
+        sentence=sentence,
         index_of=list.index,
         # By code, so that no heading can end its string.
         css_text=lambda text: (

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from causalcheck.engine.wording import counted, listed
 from causalcheck.reports.figures import rows_of
-from causalcheck.reports.overview import Overview, counted, grouped, listed, origins
+from causalcheck.reports.overview import Overview, grouped, origins
 from causalcheck.reports.schema import Report
 from causalcheck.reports.terms import metric_title
 

@@ -9,6 +9,7 @@ from typing import TypeVar, get_args
 from causalcheck.engine.stats.control import judge_no_lead
 from causalcheck.engine.stats.judgement import Verdict
 from causalcheck.engine.stats.multiplicity import holm
+from causalcheck.engine.wording import counted, listed, sentence
 from causalcheck.reports.published import Match, PublishedValue, published_values
 from causalcheck.reports.schema import ClaimResult, Provenance, Report
 
@@ -307,20 +308,6 @@ def origins(report: Report) -> dict[str, Provenance]:
 def title_of(name: str) -> str:
     """A claim's or a metric's name, for a reader."""
     return name.replace("_", " ")
-
-
-def sentence(text: str) -> str:
-    """With a capital first letter, and the rest as they are."""
-    return text[:1].upper() + text[1:]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(parts: Iterable[str]) -> str:
-    *first, last = [*parts] or [""]
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

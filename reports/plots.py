@@ -6,6 +6,7 @@ from itertools import cycle, pairwise
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.share import judge_portion, judge_share
+from causalcheck.engine.wording import counted
 from causalcheck.reports.drawing import (
     Band,
     Chart,
@@ -18,7 +19,6 @@ from causalcheck.reports.drawing import (
     Stroke,
     Tags,
 )
-from causalcheck.reports.overview import counted
 from causalcheck.reports.published import PublishedValue
 from causalcheck.reports.summary import interval, number, outcome, share, share_interval
 from causalcheck.reports.terms import change_in, metric_title

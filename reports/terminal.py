@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.units import in_unit, p_value
 from causalcheck.engine.text import wrapped
-from causalcheck.reports.overview import Overview, Tally, counted, grouped, listed, title_of
+from causalcheck.engine.wording import counted, listed
+from causalcheck.reports.overview import Overview, Tally, grouped, title_of
 from causalcheck.reports.published import agreement
 from causalcheck.reports.schema import ClaimResult, Report
 from causalcheck.reports.summary import answer, interval, number, published_share, share, tested

@@ -305,7 +305,7 @@ def test_outside_scores_get_every_verdict_without_torch(run):
     check = "import pytest, sys; status = pytest.main(sys.argv[1:]); print('torch' in sys.modules)"
     arguments = ["--pyargs", "causalcheck.claims", "--study=study.toml", "--claims-cache=store"]
     output = subprocess.check_output([sys.executable, "-c", check, *arguments], text=True)
-    assert ("4 of 4 claims supported" in output, output.split()[-1]) == (True, "False"), output
+    assert ("All 4 claims are supported" in output, output.split()[-1]) == (True, "False"), output
 
 
 def test_outside_outputs_are_scored_and_a_test_that_lacks_its_arm_says_which(run):

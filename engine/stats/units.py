@@ -8,6 +8,7 @@ from causalcheck.engine.stats.effect import DOWN, UNBOUNDED, UP, Bounds, Effect
 
 FAILS = "never does the task"
 PERCENTAGE_POINTS = "percentage points"
+UNITLESS = "on the score"
 SMALLEST_SHOWN = 1e-5
 
 
@@ -60,7 +61,7 @@ def movement(effect: Effect, smallest_effect: float) -> str:
     """What the score does, as in "rises by 1.79 nats"."""
     if abs(effect.estimate) < SMALLEST_SHOWN:
         return "does not change"
-    size = amount(abs(effect.estimate), smallest_effect, effect)
+    size = amount(abs(effect.estimate), smallest_effect, effect).removesuffix(f" {UNITLESS}")
     return f"{'rises' if effect.estimate > 0 else 'falls'} by {size}"
 
 

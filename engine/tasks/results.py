@@ -14,7 +14,7 @@ from causalcheck.engine.digest import digest
 from causalcheck.engine.errors import CausalcheckError, Untestable
 from causalcheck.engine.metrics.metric import Metric
 from causalcheck.engine.stats.effect import UNBOUNDED
-from causalcheck.engine.stats.units import Unit
+from causalcheck.engine.stats.units import UNITLESS, Unit
 from causalcheck.engine.tasks.scored import ScoredSection
 from causalcheck.engine.tasks.task import Defaults, Splits, Task
 
@@ -44,7 +44,7 @@ class ResultsSection(ScoredSection):
     """The one to test. By default, the largest."""
 
     def default_metric(self) -> Metric:
-        unit = Unit(self.unit or "on the score", self.bounds or UNBOUNDED)
+        unit = Unit(self.unit or UNITLESS, self.bounds or UNBOUNDED)
         return Metric("score", unit, signature="as the table gives it")
 
     def tasks(self, name: str, defaults: Defaults) -> list[Task]:
