@@ -6,7 +6,7 @@ from itertools import cycle, pairwise
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.share import judge_portion, judge_share
-from causalcheck.engine.wording import counted
+from causalcheck.engine.wording import counted, listed
 from causalcheck.reports.drawing import (
     Band,
     Chart,
