@@ -1,4 +1,4 @@
-"""A report as Markdown, CSV and LaTeX. In each, text from a model or a user stays text."""
+"""A report as Markdown and CSV. In both, text from a model or a user stays text."""
 
 import csv
 import io
@@ -8,37 +8,35 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from causalcheck.engine.metrics.metric import one_line
+from causalcheck.reports.overview import Overview, counted
 from causalcheck.reports.schema import Report
 from causalcheck.reports.summary import (
-    UNCORRECTED,
-    caveats,
+    answer,
     effect_rows,
-    headline,
     left_out,
     outcome,
 )
 
 
 def markdown(report: Report) -> str:
-    lines = [f"## {_escaped(report.study['name'])}: {headline(report)}"]
-    lines += [f"**{_escaped(caveat)}**" for caveat in caveats(report)]
-    lines += map(_escaped, filter(None, [left_out(report), UNCORRECTED]))
-    verdicts = [[c.verdict, c.setting or "", c.hypothesis, c.reason] for c in report.claims]
-    for headers, rows in (effect_rows(report), (["verdict", "setting", "claim", "why"], verdicts)):
+    overview = Overview(report)
+    lines = [f"## {_escaped(report.study['name'])}: {overview.headline}"]
+    lines += map(_escaped, filter(None, [*answer(overview), left_out(report)]))
+    lines += [
+        f"**This stopped {counted(len(group.claims), 'claim')}:** {_escaped(group.message)}"
+        for group in overview.errors
+    ]
+    verdicts = [
+        [c.verdict, c.setting or "", c.hypothesis, c.reason * (c.verdict != "error")]
+        for alike in (overview.claims.by_sentence if overview.claims.measured else ())
+        for c in alike.claims
+    ]
+    for headers, rows in ((["verdict", "setting", "claim", "why"], verdicts), effect_rows(report)):
         if cells := [list(map(_escaped, row)) for row in rows]:
             lines.append(
                 tabulate(cells, list(map(_escaped, headers)), "github", disable_numparse=True)
             )
     return "\n\n".join(lines) + "\n"
-
-
-def latex(report: Report) -> str:
-    """The effects that decide a claim, for the booktabs package."""
-    headers, rows = effect_rows(report)
-    cells = [list(map(one_line, row)) for row in rows] or [[""] * len(headers)]
-    table = tabulate(cells, headers, "latex_booktabs", disable_numparse=True)
-    # After a line break, LaTeX would take a bracket or a star for the break's own option.
-    return re.sub(r"(?m)^ (?=[\[*])", " {}", table).replace("|", r"\textbar{}") + "\n"
 
 
 def effects_csv(report: Report) -> str:
@@ -73,19 +71,6 @@ def outputs_csv(report: Report) -> str:
         for example in effect.examples
     )
     return _csv(["claim", "effect", "metric", *names], rows)
-
-
-EXPORTS = {
-    "summary.md": markdown,
-    "effects.csv": effects_csv,
-    "outputs.csv": outputs_csv,
-    "effects.tex": latex,
-}
-
-
-def exported(report: Report, name: str) -> bytes:
-    # Without the mark, Excel takes UTF-8 for its local code page.
-    return EXPORTS[name](report).encode("utf-8-sig" if name.endswith(".csv") else "utf-8")
 
 
 def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.choice import Choice
     from causalcheck.engine.features.direction import Direction
     from causalcheck.engine.features.sae import Sae
+    from causalcheck.engine.run.cost import Chore
     from causalcheck.engine.run.experiment import Experiment
+    from causalcheck.engine.run.outlook import Outlook
 
 S = TypeVar("S", bound=CoreStudy)
 
@@ -46,8 +48,13 @@ class Group:
 class Picker(Protocol):
     """Gets a study's feature."""
 
-    key: str
-    """A hash of all that the feature depends on."""
+    @property
+    def key(self) -> str:
+        """A hash of all that the feature depends on."""
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it comes from a file, so that no model has to run."""
 
     def pick(self) -> tuple[Direction, Choice]: ...
 
@@ -65,6 +72,8 @@ class Paper(Generic[S]):
     units: ClassVar[Mapping[str, Over]] = {}
     group_names: ClassVar[tuple[str, ...]] = ()
     claims_with_controls: ClassVar[tuple[str, ...]] = ()
+    terms: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    """By a metric's name, or by words in an edit's: what a report calls it, and what it means."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.study = experiment, cast(S, experiment.study)
@@ -86,9 +95,9 @@ class Paper(Generic[S]):
     def prepare(self, plan: Plan) -> None:
         """Finds what would stop the plan, and gets what it needs, before anything is generated."""
 
-    def preview(self, plan: Plan, has_model: bool) -> dict[str, str]:
-        """By heading, the lines that it adds to --claims-plan."""
-        return {}
+    def chores(self, outlook: Outlook) -> list[Chore]:
+        """For --claims-plan, the work that it does besides the plan's steps."""
+        return []
 
     def provenance(self, plan: Plan) -> dict[str, Any]:
         """Fields of the report's provenance. Under `data`, the hashes of its own data."""

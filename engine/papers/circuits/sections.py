@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from causalcheck.engine.data.example import Example
 from causalcheck.engine.errors import suggest
 from causalcheck.engine.model.sites import Site
 from causalcheck.engine.sections import Names, Section, SomeNames
@@ -24,7 +25,7 @@ def _layer_and_index(value: object) -> str:
         raise ValueError(f'put {value} in quotes, since as numbers "9.1" and "9.10" are the same')
     match = re.fullmatch(r"(?i)\[?L?(\d+)\s*[.,HN]\s*(\d+)\]?", str(value).strip())
     if not match:
-        raise ValueError(f'{value!r} is no layer and index. Write "9.6" or "L9H6"')
+        raise ValueError(f'{value!r} does not name a layer and an index. Write "9.6" or "L9H6"')
     return f"{int(match[1])}.{int(match[2])}"
 
 
@@ -41,6 +42,11 @@ def _name_or_indices(value: object) -> object:
 Indexed = Annotated[str, BeforeValidator(_layer_and_index)]
 Position = Annotated[str | list[int], BeforeValidator(_name_or_indices)]
 """A named position, token indices, a field of the template, or `field+1` for the token after it."""
+
+
+def is_early(at: str | list[int]) -> bool:
+    """Whether it may lie before the prompt's last token."""
+    return at not in ("last_prompt_token", "every_step", [-1])
 
 
 class Component(Section):
@@ -85,6 +91,12 @@ class ScanRule(Section):
     positions: SomeNames[str] | None = None
     top: PositiveInt = 4
 
+    def places(self, example: Example, heads: int) -> list[str]:
+        """The heads or the positions that are scanned in each layer."""
+        if self.of == "heads":
+            return list(map(str, range(heads)))
+        return self.positions or [*dict(example.fields), "last_prompt_token"]
+
 
 class Intervention(Section):
     """One experiment of a paper."""
@@ -106,9 +118,14 @@ class Intervention(Section):
     @model_validator(mode="after")
     def _claims_one_thing(self) -> Self:
         if (self.expect is None) == (self.keeps is None):
-            raise ValueError("give either expect, or the share of the baseline that it keeps")
+            raise ValueError(
+                "give either `expect` (less or greater) or `keeps` (the percentage of the unedited "
+                "score that should be left), and not both"
+            )
         if self.control and not (self.expect and self.components):
-            raise ValueError("a control needs expect, and components to draw others for")
+            raise ValueError(
+                "`control = true` needs `expect`, and `components` to compare with random ones"
+            )
         return self
 
 
@@ -151,6 +168,6 @@ class CircuitStudy(CoreStudy):
             for name in {*self.scope_of("circuit")[0], *self.scope_of("scan")[0]}:
                 if COUNTERFACTUAL not in self.task_of[name].counterfactuals:
                     raise ValueError(
-                        f"a circuit is tested against a counterfactual. Give {name} one"
+                        f"a circuit is tested against a counterfactual. Add one to the task {name}"
                     )
         return self
