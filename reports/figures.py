@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from causalcheck.engine.stats.finding import Finding
 from causalcheck.engine.stats.share import judge_share
-from causalcheck.reports import heat_maps, plots
+from causalcheck.reports import graph_chart, heat_maps, plots
 from causalcheck.reports.drawing import Chart, Tags
 from causalcheck.reports.overview import counted, grouped, origins, title_of
 from causalcheck.reports.plots import Entry
@@ -46,6 +46,7 @@ def of_a_claim(claim: ClaimResult) -> list[Chart]:
         reach = max(max(abs(e.estimate) * e.is_testable, e.smallest_effect) for e in alike)
         chart = heat_maps.features(f"Each feature in {setting}", cells, reach or 1.0)
         charts.append(_about(chart, claim, list(cells.values())))
+    charts += map(graph_chart.chart_of, claim.drawings)
     return charts + [heat_maps.scan(grid, "The scan of") for grid in claim.heat_maps]
 
 

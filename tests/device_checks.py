@@ -23,6 +23,8 @@ from causalcheck.engine import (
     Transcoders,
     active_features,
     attribute,
+    attribution_graph,
+    CausalcheckError,
 )
 from causalcheck.engine.features.transcoder import Transcoder
 from causalcheck.engine.model import verbs
@@ -140,3 +142,30 @@ def test_the_gemma_studies_work_fits_in_24_gb_in_fp32(tmp_path, shape):
         model.next_token(torch.stack([each.state for each in scored[: model.logit_rows]]))
     assert card.times_full == 0
     assert card.peak > 0.8 * CARD_BYTES, "the batch is needlessly small"
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt2"])
+def test_a_graph_is_the_cpus_and_waits_once_a_position(tmp_path, family):
+    folder, transcoders = tiny.save_model(tmp_path, family), random_transcoders([0, 2], tiny.WIDTH)
+    expected = attribution_graph(Model.load(folder, "float32", "cpu"), transcoders, "A cat")
+    with simulated() as card:
+        model = Model.load(folder, "float32")
+        card.waits.clear()
+        graph = attribution_graph(model, transcoders, "A cat")
+    np.testing.assert_allclose(graph.weights, expected.weights, atol=1e-4)
+    assert card.waits.total() <= graph.prompt_tokens + 6, card.waits
+
+
+def test_a_gemma_graph_of_15000_features_fits_in_24_gb_and_a_far_larger_one_is_refused(tmp_path):
+    SHAPES["gemma2-2b"].save_pretrained(tmp_path)
+    tiny.save_tokenizer(tmp_path)
+    with simulated(CARD_BYTES, holds_data=False) as card:
+        model = Model.load(tmp_path, "float32")
+        rows, always = torch.zeros(97, model.network.width), (torch.ones(97), torch.zeros(97))
+        transcoders = Transcoders(
+            Transcoder(layer, "mlp_normalized", rows, *always, rows) for layer in range(26)
+        )
+        assert len(attribution_graph(model, transcoders, (5,) * 7).features) == 15_132
+        with pytest.raises(CausalcheckError, match="The graph of 2,000 tokens needs at least"):
+            attribution_graph(model, transcoders, (5,) * 2000)
+    assert card.times_full == 0

@@ -104,7 +104,7 @@ class GraphBudget:
         self._tokens, self._logits = tokens, min(logits, network.vocabulary)
         self._host = self._device = psutil.virtual_memory().available
         if network.hardware.is_gpu:
-            self._device = _free_on(network.hardware)
+            self._device = network.hardware.cache_bytes(network.weight_bytes)
         if memory_gb is not None:
             self._device = min(self._device, int(memory_gb * GIB))
 
@@ -140,13 +140,6 @@ class GraphBudget:
         forward = tokens * (tokens + 1) * (COPIES * width + 2 * tokens * int(most.max()))
         skips = width**2 * sum(one.W_skip is not None for one in each)
         return FLOAT * (run + vectors + forward + skips + 2 * width**2)
-
-
-def _free_on(hardware: Hardware) -> int:
-    """With what PyTorch has reserved and does not use."""
-    device = hardware.device
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def _top_logits(model: Model, run: FrozenRun, most: int, mass: float) -> tuple[Tensor, list[float]]:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
+from causalcheck.engine.model.architecture import Gain
+from causalcheck.engine.model.norms import epsilon_of
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.model.transfer import upload
@@ -105,7 +107,7 @@ class FrozenRun:
 def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix` in the matrix's dtype. On AMD's CPUs, oneDNN is twice as fast as BLAS."""
     rows = rows.to(matrix.dtype)
-    if rows.device.type == "cpu" and rows.dtype == torch.float32:
+    if rows.is_cpu and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         found: Tensor = torch.ops.mkldnn._linear_pointwise(rows, matrix.T, None, "none", [], "")
         return found
     return rows @ matrix
@@ -122,15 +124,16 @@ def freeze(network: Network, tokens: Tokens, site: ReadPoint) -> FrozenRun:
     names = [parts.attention, parts.attention_norm, parts.mlp_norm, *(parts.output_norms or ())]
     watched = [layer.get_submodule(name) for layer in layers for name in [*names, "mlp"] if name]
     ids = upload(np.array([tokens], np.int64), network.hardware.device)
+    embedded = getattr(decoder, parts.embedding)(ids)
     with _recording([*watched, final]) as seen, _with_patterns(decoder):
-        decoder(input_ids=ids, use_cache=False)
-    embeddings = getattr(decoder, parts.embedding)(ids[0]).float()
+        decoder(inputs_embeds=embedded, use_cache=False)
+    embeddings = embedded[0].float()
     entering = network.embed(ids[0], torch.arange(len(tokens), device=ids.device)).float()
     return FrozenRun(
         embeddings,
         entering - embeddings,
         [_layer(network, layer, seen, site) for layer in layers],
-        _norm(final, seen[final][0]),
+        _norm(final, seen[final][0], parts.gain),
         seen[final][0][-1:],
     )
 
@@ -176,7 +179,8 @@ def _layer(network: Network, layer: nn.Module, seen: Seen, site: ReadPoint) -> F
     mlp_input, mlp_output = seen[find("mlp")]
 
     def norm(name: str | None, with_gain: bool = True) -> FrozenNorm:
-        return _norm(find(name), seen[find(name)][0], with_gain) if name else FrozenNorm()
+        gain = parts.gain if with_gain else None
+        return _norm(find(name), seen[find(name)][0], gain) if name else FrozenNorm()
 
     after_attention, after_mlp = parts.output_norms or (None, None)
     wrapped = find(parts.attention)
@@ -197,17 +201,16 @@ def _layer(network: Network, layer: nn.Module, seen: Seen, site: ReadPoint) -> F
     )
 
 
-def _norm(module: Any, states: Tensor, with_gain: bool = True) -> FrozenNorm:
+def _norm(module: Any, states: Tensor, gain: Gain | None) -> FrozenNorm:
+    """Without `gain`, it stops short of the module's weights."""
     states, centres = states.float(), isinstance(module, nn.LayerNorm)
     spread = states.var(-1, correction=0) if centres else states.square().mean(-1)
-    epsilon = module.eps if hasattr(module, "eps") else module.variance_epsilon
-    scale = (spread + epsilon).rsqrt()[:, None]
-    if not with_gain:
+    scale = (spread + epsilon_of(module)).rsqrt()[:, None]
+    if gain is None:
         return FrozenNorm(scale, centres=centres)
     if centres:
         return FrozenNorm(scale * module.weight, module.bias.float(), centres)
-    # Gemma stores its gain less one. Either way, it is the output for a large constant input.
-    return FrozenNorm(scale * module(torch.full_like(states[:1], 2.0**20)))
+    return FrozenNorm(scale * (module.weight.float() + (gain == "plus_one")))
 
 
 def _values(network: Network, projection: nn.Module) -> tuple[Tensor, Tensor]:

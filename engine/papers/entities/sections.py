@@ -21,10 +21,10 @@ UNITS = {
     "features": Unit("features", of="count"),
     "features_per_token": Unit("features a token", of="count"),
     "working_doses": Unit("doses", of="working range"),
-    "inhibitory_edges": Unit("edges"),
-    "inhibitory_share": Unit(PERCENTAGE_POINTS),
-    "greatest_weight": Unit("natural log units"),
-    "correlation": Unit("units of Pearson's r"),
+    "inhibitory_edges": Unit("edges", of="count of inhibitory edges"),
+    "inhibitory_share": Unit(PERCENTAGE_POINTS, of="inhibitory share"),
+    "greatest_weight": Unit("natural log units", of="greatest weight"),
+    "correlation": Unit("in Pearson's r", of="correlation"),
 }
 
 

@@ -13,6 +13,13 @@ TERMS = {
         "working doses",
         "how many doses raise the answer before the model collapses",
     ),
+    "inhibitory_edges": ("inhibitory edges", "an attribution graph's edges of negative weight"),
+    "inhibitory_share": ("inhibitory share", "the share of a graph's edges that are negative"),
+    "greatest_weight": ("greatest weight", "that of a graph's strongest excitatory edge"),
+    "correlation": (
+        "correlation",
+        "between what is predicted for each feature of a graph, and what ablating it does",
+    ),
     "by span": (
         "by span",
         "features move to the same part of the other prompt: before the entity, on it or after it",
