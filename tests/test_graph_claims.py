@@ -1,11 +1,16 @@
 """The claims about attribution graphs, each on a planted case that holds and one that does not."""
 
 from itertools import combinations
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from causalcheck.engine import Traced
+
+from causalcheck.engine.stats.drawing import DrawnEdge, DrawnNode, GraphDrawing
+from causalcheck.reports.graph_chart import chart_of
+from causalcheck.reports.sheet import Sheet
 
 import planted_entities
 
@@ -56,6 +61,23 @@ def test_a_graphs_features_beat_the_control_if_they_hold_the_fact(claims, transc
     result = claims("computed_graphs", transcoders)
     assert result.verdicts == [verdict]
     assert result.verified()
+    [drawing] = result.report["claims"][0]["drawings"]
+    entity = drawing["tokens"][1]
+    assert {"kind": "feature", "layer": 0, "position": 1, "label": entity[1:]} in drawing["nodes"]
+    page = (result.folder / "report.html").read_text("utf-8")
+    assert f"embedding at {entity} to feature {entity[1:]} of layer 0 at {entity}: +0.99" in page
+
+
+def test_a_drawing_shows_signs_without_colour_and_keeps_text_as_text():
+    nodes = [DrawnNode("embedding", -1, 0, ""), DrawnNode("logit", 2, 1, "</text>&")]
+    nodes += [DrawnNode("feature", 1, 1, label) for label in ("7", "8")]
+    edges = [DrawnEdge(0, 2, 4.0), DrawnEdge(2, 1, -1.0)]
+    chart = chart_of(GraphDrawing("<b>", "", ["<script>", "\n"], nodes, edges))
+    _, excitatory, inhibitory, *drawn = (group.shapes[0] for group in chart.bands[0].groups)
+    assert [(e.is_dashed, e.width) for e in (excitatory, inhibitory)] == [(False, 3), (True, 1.5)]
+    assert len({(pin.x, pin.y) for pin in drawn}) == len(nodes)
+    texts = set(ElementTree.fromstring(Sheet(chart).svg()).itertext())
+    assert {"<b>", "<script>", "\\n", "</text>&"} <= texts
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from causalcheck.engine.graphs.edges import Tracer
 
 import tiny
 from test_adapters import save_adapter
+from test_docs import samples
 
 STORED = Path(__file__).parent / "stored" / "circuit-tracer"
 RECORDED = np.load(STORED / "graphs.npz")
@@ -253,3 +254,10 @@ def test_saving_overwrites_only_our_own_and_lists_a_graph_once(tmp_path, monkeyp
         graph.save(tmp_path / "new.json")
     assert (index.read_text(), (tmp_path / "notes.json").read_text()) == ("mine", "mine")
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_the_manuals_sample(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").symlink_to(STORED.parents[1])
+    exec(samples("graphs.md", "python")[0], {})
+    assert f"{graph_of('gemma').prune().edges} edges" in capsys.readouterr().out
