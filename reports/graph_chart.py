@@ -50,10 +50,10 @@ def chart_of(graph: GraphDrawing) -> Chart:
             shapes.append(Lettering(x, y - 7, _visible(node.label), anchor, "ink", shift, SMALL))
         groups.append(ShapeGroup(shapes, tooltip=_name(node, tokens)))
     key: list[tuple[list[Primitive], str]] = [
-        *(([Pin(0.5, 0, marker, "ink")], said) for marker, said in KINDS.values()),
-        ([_line((0, 0), (1, 0), 1, 2)], "excitatory"),
-        ([_line((0, 0), (1, 0), -1, 2)], "inhibitory"),
+        ([Pin(0.5, 0, marker, "ink")], said) for marker, said in KINDS.values()
     ]
+    for sign, said in [(1, "excitatory"), (-1, "inhibitory")]:
+        key.append(([_line((0, 0), (1, 0), sign, 2)], said))
     note = f"{graph.caption} The thickest line has a weight of {most:.3g}."
     band = Band(bottom + 18, groups)
     return Chart(graph.title, [band], "Token", "Layer", key, note, 6 * LETTER, whole)
@@ -64,7 +64,9 @@ def _row(graph: GraphDrawing, node: DrawnNode) -> tuple[int, int]:
     return node.layer, -graph.nodes.index(node) if node.kind == "logit" else 0
 
 
-def _line(start: tuple[float, float], end: tuple[float, float], sign: float, width: float) -> Stroke:
+def _line(
+    start: tuple[float, float], end: tuple[float, float], sign: float, width: float
+) -> Stroke:
     return Stroke(*start, *end, "fall" if sign > 0 else "rise", width, is_dashed=sign < 0)
 
 

@@ -11,6 +11,7 @@ import transformers
 from causalcheck.engine import (
     Ablate,
     Add,
+    CausalcheckError,
     Model,
     Patch,
     Project,
@@ -24,7 +25,6 @@ from causalcheck.engine import (
     active_features,
     attribute,
     attribution_graph,
-    CausalcheckError,
 )
 from causalcheck.engine.features.transcoder import Transcoder
 from causalcheck.engine.model import verbs

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from causalcheck.engine import Traced
-
 from causalcheck.engine.stats.drawing import DrawnEdge, DrawnNode, GraphDrawing
 from causalcheck.reports.graph_chart import chart_of
 from causalcheck.reports.sheet import Sheet

@@ -14,7 +14,7 @@ from causalcheck.engine.graphs import nodes
 from causalcheck.engine.graphs.edges import Tracer
 from causalcheck.engine.graphs.frozen import FrozenRun, freeze, unembedding
 from causalcheck.engine.graphs.whole import WholeGraph
-from causalcheck.engine.model.hardware import GIB, Hardware
+from causalcheck.engine.model.hardware import GIB
 from causalcheck.engine.model.model import OVERFLOW, Model
 from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.tokenizer import Tokens

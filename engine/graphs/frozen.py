@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.model.architecture import Gain
-from causalcheck.engine.model.norms import epsilon_of
 from causalcheck.engine.model.network import Network
+from causalcheck.engine.model.norms import epsilon_of
 from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.model.transfer import upload
 from causalcheck.engine.model.weights import Adapted
