@@ -85,11 +85,13 @@ def test_a_published_value_has_one_label_and_too_few_rows_have_no_interval(repli
         ("en2fr_en", 40, "consistent"),
     ]
     page = page_of(result)
-    for text in (page, result.output):
-        assert "Against 1 published effects, ours are: 1 consistent." in text
-        assert re.search("not comparable, since .*: 1", text)
+    for text in (page, " ".join(result.output.split())):
+        assert "Of 1 published value compared with ours, 1 agrees." in text
+        assert "1 published value could not be compared" in text
     assert "ours is consistent (on 40 rows)" in page
-    assert page.count("too few rows for an interval") == 4 * 2 * 2 * 2
+    assert page.count("too few rows for an interval") == sum(
+        e.n == 4 and e.fired_rows > 0 for e in read_report(result.folder).effects
+    )
     assert len(re.findall(r"\d to [+-]\d", page)) == 1
     assert result.verified()
 
@@ -97,7 +99,9 @@ def test_a_published_value_has_one_label_and_too_few_rows_have_no_interval(repli
 def test_only_a_claims_own_test_is_called_supported(replication):
     result = replication("metrics_agree_on_ablating")
     report, claim = read_report(result.folder), page_of(result).partition("Each claim, and why")[2]
-    assert (claim.count("supported"), claim.count("a clear fall")) == (1, 4)
+    claim = claim.partition("Methods and provenance")[0]
+    # Each of the four effects stands in a figure and in the table.
+    assert (claim.count("supported"), claim.count("a clear fall")) == (1, 2 * 4)
     assert exports.effects_csv(report).count('"a clear fall"') == 4
 
 

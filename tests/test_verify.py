@@ -1,6 +1,7 @@
 """`causalcheck verify` against a forger, who edits a true report and then makes its page again."""
 
 import json
+import re
 import shutil
 from copy import deepcopy
 from dataclasses import replace
@@ -190,12 +191,20 @@ def test_a_forgery_is_named(folder, command, change, message):
 def test_a_page_that_is_not_the_reports_is_found(folder, command):
     page = (folder / "report.html").read_text(encoding="utf-8")
     other = Report.from_json((Path(__file__).parent / "stored/report-1.json").read_bytes())
-    plot = page.replace("base64,PD94", "base64,QD94", 1)
-    for text in (page.replace("refuted", "supported"), render_html(other), plot):
+    plot = re.sub(r'(#m-disc" x=")[\d.]+', r"\g<1>1", page, count=1)
+    unsigned = re.sub('<meta name="generator".*', "", page)
+    for text, message in {
+        page.replace("refuted", "supported"): "is not the page that this release makes",
+        render_html(other): "is not the page that this release makes",
+        plot: "is not the page that this release makes",
+        unsigned: "written by an earlier release, whose pages this release cannot check",
+        re.sub('"causalcheck [^"]*"', '"causalcheck 9.1"', page): "written by causalcheck 9.1",
+    }.items():
         assert text != page
         (folder / "report.html").write_text(text, encoding="utf-8")
         status, output = command("verify", folder)
-        assert (status, "is not the page that this release makes" in output) == (1, True)
+        assert (status, message in " ".join(output.split())) == (1, True)
+        assert "verdicts follow from its evidence" in output
     assert command("render", folder)[0] == command("verify", folder)[0] == 0
 
 
