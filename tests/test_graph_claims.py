@@ -8,7 +8,7 @@ import pytest
 
 from causalcheck.engine import Traced
 from causalcheck.engine.stats.drawing import DrawnEdge, DrawnNode, GraphDrawing
-from causalcheck.reports.graph_chart import chart_of
+from causalcheck.reports.graph_chart import graph as chart_of
 from causalcheck.reports.sheet import Sheet
 
 import planted_entities
