@@ -4,13 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-import venv
 from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+INSTALLED = ENVIRONMENT / "installed-from"
 
 
 def fit_torch(python: Path | str = sys.executable) -> int:
@@ -30,19 +30,35 @@ def _fails(command: Sequence[Path | str]) -> bool:
     return subprocess.run(command, capture_output=True).returncode != 0
 
 
+def make_environment() -> None:
+    """With the Python of .python-version, which need not be the one that runs this."""
+    release = (ROOT / ".python-version").read_text().strip()
+    if PYTHON.exists() and not _fails(_is_release(PYTHON, release)):
+        return
+    if ENVIRONMENT.exists() and not INSTALLED.exists():
+        sys.exit(f"{ENVIRONMENT} does not have Python {release}. Move it away, and run this again.")
+    found = filter(None, [sys.executable, shutil.which(f"python{release}")])
+    if not (python := next((p for p in found if not _fails(_is_release(p, release))), None)):
+        sys.exit(f"This needs Python {release}. Install it, as with `uv python install {release}`.")
+    subprocess.check_call([python, "-m", "venv", "--clear", ENVIRONMENT])
+
+
+def _is_release(python: Path | str, release: str) -> list[Path | str]:
+    return [python, "-c", f"import sys; assert sys.version.startswith('{release}.')"]
+
+
 def main() -> int:
-    wanted = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
-    installed = ENVIRONMENT / "installed-from"
-    if not installed.is_file() or installed.read_bytes() != wanted:
+    sources = "pyproject.toml", "constraints.txt", ".python-version"
+    wanted = b"".join((ROOT / name).read_bytes() for name in sources)
+    if not INSTALLED.is_file() or INSTALLED.read_bytes() != wanted:
         print(f"Installing causalcheck and its dependencies in {ENVIRONMENT}", flush=True)
-        if not PYTHON.exists():
-            venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        make_environment()
         # Most of these packages' files are never imported, so compiling them all wastes time.
         options = ["--quiet", "--no-compile", "--constraint=constraints.txt", "--editable=.[test]"]
         install: list[Path | str] = [PYTHON, "-m", "pip", "install", *options]
         if status := fit_torch(PYTHON) or subprocess.call(install, cwd=ROOT):
             return status
-        installed.write_bytes(wanted)
+        INSTALLED.write_bytes(wanted)
     # Without -P, the folders engine/ and claims/ would be importable by their bare names.
     command = [str(PYTHON), "-P", "-m", "pytest", *sys.argv[1:]]
     if os.name == "posix":

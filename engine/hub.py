@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from causalcheck.engine.errors import CausalcheckError, first_line
 from causalcheck.engine.sizes import FILE_SIZES, Size
 from causalcheck.engine.wording import listed
+
+# Behind some mirrors this is set to decades, which overflows the HTTP client's wait for a socket.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 RepositoryType = Literal["model", "dataset"]
 Obstacle = Literal["gated", "offline", "unreachable", "absent", "no room", "other"]

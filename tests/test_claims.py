@@ -63,7 +63,7 @@ def test_two_workers_compute_each_result_once_and_write_one_report(run):
     assert result.report["work"]["generated_tokens"] == 6 * TOKENS_AN_ARM
     settings_by_worker = set(re.findall(r"\[(gw\d)\].* PASSED .*\[(\w+)\]", result.output))
     assert len(settings_by_worker) == len(dict(settings_by_worker)) == 2
-    assert result.output.count("Report: ") == 1
+    assert result.output.count("Report:") == 1
 
 
 def test_installed_claims_have_the_same_ids(run):

@@ -1,4 +1,4 @@
-"""The claims about attribution graphs, each on a planted case that holds and one that does not."""
+"""The claims about attribution graphs. `test_planted_verdicts.py` has a case of each verdict."""
 
 from itertools import combinations
 from xml.etree import ElementTree
@@ -35,16 +35,6 @@ def claims(run, study, tmp_path):
     return claims
 
 
-@pytest.mark.parametrize(
-    ("names", "verdict"),
-    [(("Nobody{number}", "{name}"), "supported"), (("{name}", "Nobody"), "refuted")],
-)
-def test_inhibition_is_found_on_the_side_where_it_is_planted(claims, names, verdict):
-    result = claims("inhibition", "inhibiting", names)
-    assert result.verdicts == [verdict] * 2
-    assert result.verified()
-
-
 def test_a_twin_that_is_only_longer_passes_the_published_count_alone(claims):
     [claim] = claims(
         "inhibitory", "inhibiting", ("{name}", "{name} {name} of the old town by the sea")
@@ -53,13 +43,8 @@ def test_a_twin_that_is_only_longer_passes_the_published_count_alone(claims):
     assert "(totals, whatever the sizes), it is supported" in claim["reason"]
 
 
-@pytest.mark.parametrize(
-    ("transcoders", "verdict"), [("faithful", "supported"), ("unfaithful", "refuted")]
-)
-def test_a_graphs_features_beat_the_control_if_they_hold_the_fact(claims, transcoders, verdict):
-    result = claims("computed_graphs", transcoders)
-    assert result.verdicts == [verdict]
-    assert result.verified()
+def test_the_report_draws_the_first_pairs_graph(claims):
+    result = claims("computed_graphs", "faithful")
     [drawing] = result.report["claims"][0]["drawings"]
     entity = drawing["tokens"][1]
     assert {"kind": "feature", "layer": 0, "position": 1, "label": entity[1:]} in drawing["nodes"]
@@ -79,19 +64,10 @@ def test_a_drawing_shows_signs_without_colour_and_keeps_text_as_text():
     assert {"<b>", "<script>", "\\n", "</text>&"} <= texts
 
 
-@pytest.mark.parametrize(
-    ("transcoders", "verdicts"),
-    [
-        ("faithful", ["supported", "supported"]),
-        ("unfaithful", ["refuted", "refuted"]),
-        ("circuit", ["supported", "inconclusive"]),  # whose activations leave no room to do better
-    ],
-)
-def test_edges_predict_ablations_if_the_transcoders_are_faithful(claims, transcoders, verdicts):
-    result = claims("edges_predict", transcoders)
-    [claim] = result.report["claims"]
-    assert [effect["verdict"] for effect in claim["effects"]] == verdicts
-    assert (claim["verdict"], result.verified()) == (verdicts[-1], True)
+def test_edges_must_predict_ablations_better_than_activations_do(claims):
+    [claim] = claims("edges_predict", "circuit").report["claims"]  # whose activations are as good
+    assert [effect["verdict"] for effect in claim["effects"]] == ["supported", "inconclusive"]
+    assert claim["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize("among", [1, 3, 6, 7, 99])

@@ -61,6 +61,15 @@ SOURCE = [
     "ablations",
     "feature_counts",
     "shared_feature_counts",
+    "attribution_edges",
+]
+INHIBITED = [
+    "unknown_entities_have_more_inhibitory_edges",
+    "unknown_entities_have_a_larger_greatest_weight",
+]
+FAITHFUL = [
+    "a_computed_graphs_features_beat_others_picked_for_the_target",
+    "a_graphs_edges_predict_ablations",
 ]
 
 
@@ -77,6 +86,11 @@ def entities(transcoders, supported=(), refuted=(), **keys):
     keys = {f"entities__{key}": value for key, value in keys.items()}
     keys["transcoders__source"] = f"@{transcoders}"
     return Planted("entities", list(supported), list(refuted), keys)
+
+
+def graphs(transcoders, supported=(), refuted=(), pairs="@plain.csv"):
+    keys = {"languages": '["en"]', "smallest_effect__inhibitory_edges": 5, "pairs": pairs}
+    return entities(transcoders, supported, refuted, **keys)
 
 
 def source(values):
@@ -154,6 +168,10 @@ CASES = {
     "a graph of idle features": entities(
         "circuit", refuted=["a_graphs_features_beat_the_disjoint_control"], graphs__g="@idle.json"
     ),
+    "a twin with more inhibition": graphs("inhibiting", INHIBITED, pairs="@plain-swapped.csv"),
+    "a twin with less": graphs("inhibiting", refuted=INHIBITED),
+    "faithful transcoders": graphs("faithful", FAITHFUL),
+    "unfaithful transcoders": graphs("unfaithful", refuted=FAITHFUL),
     "a steering vector": Planted("steering", STEERING),
     "a steering vector the wrong way round, and too strong": Planted(
         "steering", refuted=STEERING, keys={"tasks__french__expect": "less", "search__strengths": 2}
@@ -210,6 +228,8 @@ def entity_study(tmp_path_factory):
     save(folder / "wrong.csv", moved=1, en=english, fr=english)
     swapped = english[0], "Nobody{number}", "{name}"
     save(folder / "swapped.csv", en=swapped, fr=swapped)
+    save(folder / "plain.csv", en=("{entity} lives in", "{name}", "Nobody"))
+    save(folder / "plain-swapped.csv", en=("{entity} lives in", *swapped[1:]))
 
     for name, feature in (("true", 0), ("idle", planted_entities.PAIRS)):
         paris = planted_entities.VOCABULARY.index("Paris")
@@ -227,6 +247,9 @@ def entity_study(tmp_path_factory):
         "own_features,": 1 + planted_entities.SHARED,
         "shared_features,2": planted_entities.SHARED,
     }
+    # Nothing inhibits, and no weight is over 10.
+    for side in ("known", "unknown"):
+        values |= {f"{side}_inhibitory_edges,": 0, f"{side}_greatest_weight,": 0}
     for name, error in (("true", 0), ("false", 20)):
         rows = [f"0,en,{quantity},{value + error},10" for quantity, value in values.items()]
         header = "pair,language,quantity,at,published,tolerance"

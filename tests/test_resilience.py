@@ -98,7 +98,7 @@ def test_a_full_disk_loses_nothing(run, study, plain, command):
     good = run("-k", "en2fr", study=study).report
     size = Path("store/results.sqlite").stat().st_size
     assert finish(start(command_line(study=study), largest_file=size + 4096)) != 0
-    assert "results.sqlite cannot be used" in Path("output").read_text()
+    assert "results.sqlite cannot be used" in " ".join(Path("output").read_text().split())
     assert good in (read(folder.parent) for folder in Path("claims-report").rglob("report.json"))
 
     whole = run(study=study).report

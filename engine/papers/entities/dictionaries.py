@@ -1,27 +1,33 @@
 """A study's transcoders: the published ones that it names, or small ones trained once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import batched
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 
 from causalcheck.engine.digest import digest, source_digest
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.choice import TrainedDictionary
+from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.origin import check_made_for
 from causalcheck.engine.features.transcoder import Transcoders
 from causalcheck.engine.features.transcoder_source import TranscoderSource
 from causalcheck.engine.features.transcoder_training import train_transcoder
 from causalcheck.engine.model.queue import Row
+from causalcheck.engine.model.tokenizer import Tokens
 from causalcheck.engine.papers.entities.sections import TranscoderSection
 from causalcheck.engine.progress import progress_bar
 from causalcheck.engine.run.executor import Executor
 
 QUALITY = TypeAdapter(list[TrainedDictionary])
-HELD_OUT_ONE_IN = 10
+HELD_OUT_ONE_IN, TEXTS_A_READ = 10, 64
+SITES: Sequence[ReadPoint] = "mlp_normalized", "mlp_output"
 
 
 @dataclass(frozen=True)
@@ -63,21 +69,15 @@ def trained(executor: Executor, rule: TranscoderSection, texts: Sequence[str]) -
 
 def _train(executor: Executor, rule: TranscoderSection, texts: Sequence[str], folder: Path) -> None:
     encoded = executor.model.tokenizer.encode(sorted(texts, key=digest), chat=False)
-    states = executor.model.read(
-        [Row(tokens, 0) for tokens in encoded],
-        [range(1, len(tokens)) for tokens in encoded],
-        rule.layers,
-        progress=executor.label("Reading the transcoders' training texts"),
-        sites=["mlp_normalized", "mlp_output"],
-    )
-    held_out, quality = len(encoded) // HELD_OUT_ONE_IN, []
-    with progress_bar(executor.label("Training transcoders"), len(states)) as bar:
-        for layer in rule.layers:
-            by_text, name = states.pop(layer), f"layer_{layer}"
-            training, targets = torch.cat(by_text[held_out:]).chunk(2, dim=1)
+    held_out = sum(len(tokens) - 1 for tokens in encoded[: len(encoded) // HELD_OUT_ONE_IN])
+    quality = []
+    with progress_bar(executor.label("Training transcoders"), len(rule.layers)) as bar:
+        for layer, states in _states(executor, encoded, rule.layers, folder):
+            name = f"layer_{layer}"
+            training, targets = states[held_out:].chunk(2, dim=1)
             train_transcoder(training, targets, layer, rule.training, folder / name)
             transcoder = Transcoders.load(folder, [name])[layer]
-            inputs, outputs = torch.cat(by_text[:held_out]).chunk(2, dim=1)
+            inputs, outputs = states[:held_out].chunk(2, dim=1)
             active, bias = transcoder.encode(inputs), targets.mean(0)
             error = (active @ transcoder.W_dec + bias - outputs).square().sum()
             explained = float(1 - error / (outputs - outputs.mean(0)).square().sum())
@@ -87,3 +87,22 @@ def _train(executor: Executor, rule: TranscoderSection, texts: Sequence[str], fo
             )
             bar.update()
     (folder / "quality.json").write_bytes(QUALITY.dump_json(quality))
+
+
+def _states(
+    executor: Executor, encoded: Sequence[Tokens], layers: Sequence[int], folder: Path
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """Each MLP's input beside its output. They take gigabytes in all, so they wait on disk."""
+    with TemporaryDirectory(dir=folder) as scratch:
+        label = executor.label("Reading the transcoders' training texts")
+        with progress_bar(label, len(encoded)) as bar:
+            for some in batched(encoded, TEXTS_A_READ, strict=False):
+                rows, positions = [Row(t, 0) for t in some], [range(1, len(t)) for t in some]
+                read = executor.model.read(rows, positions, layers, sites=SITES)
+                for layer, by_text in read.items():
+                    with Path(scratch, str(layer)).open("ab") as file:
+                        file.write(torch.cat(by_text).numpy().data)
+                bar.update(len(some))
+        for layer in layers:
+            values = torch.from_numpy(np.fromfile(Path(scratch, str(layer)), np.float32))
+            yield layer, values.view(-1, 2 * executor.model.network.width)
