@@ -164,7 +164,7 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
         for batch, (seconds, _) in runs.items():
             ratio = ARMS * seconds / first_seconds
             print(f"  generate at batch {batch}, scaled: {ratio:.1f} times as long")
-        changed = sum(map(ne, runs[batches[0]][1], runs[batches[-1]][1]))
+        changed = sum(map(ne, runs[batches[0]][1], runs[batches[-1]][1], strict=True))
         print(f"  its batch size changed {changed} of {count} outputs", flush=True)
 
 

@@ -2,15 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 import psutil
 from timing import timed
 
-T = TypeVar("T")
 
-
-def measured(work: Callable[[], T]) -> tuple[float, tuple[float, float], T]:
+def measured[T](work: Callable[[], T]) -> tuple[float, tuple[float, float], T]:
     """The seconds; the process's GiB before the work and at most during it; and the result."""
     process, done = psutil.Process(), threading.Event()
     samples = [process.memory_info().rss]

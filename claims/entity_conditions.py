@@ -1,7 +1,5 @@
 """The prompts and edits that claims about entities compare."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Is a fact held by particular features, or by any large share of those that are active?"""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import pytest

@@ -3,8 +3,6 @@
 A graph explains the likeliest next token, so these claims score that one, right or wrong.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING

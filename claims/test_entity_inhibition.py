@@ -1,7 +1,5 @@
 """Does the attribution graph of an unknown entity hold more inhibition than a known one's?"""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Do known entities share features that say "I know this one"?"""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import pytest

@@ -134,7 +134,7 @@ class _Logged:
 
 
 @contextmanager
-def _drawn(label: str, total: int) -> "Iterator[tqdm[Any]]":
+def _drawn(label: str, total: int) -> Iterator[tqdm[Any]]:
     """Below pytest's unfinished line, to whose end the cursor then returns."""
     below = DISPLAY.is_mid_line
     # The line is made before the cursor is saved, since at the screen's foot that scrolls it.

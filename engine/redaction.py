@@ -4,10 +4,8 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from urllib.parse import quote
-
-T = TypeVar("T")
 
 REMOVED = "[removed]"
 SECRET_NAME = re.compile(
@@ -25,7 +23,7 @@ PATTERNS = [
 ]
 
 
-def redacted(value: T, *, from_an_error: bool = False) -> T:
+def redacted[T](value: T, *, from_an_error: bool = False) -> T:
     """Text, or JSON's lists and objects of it, without tokens and passwords.
 
     An error can quote anything, so there short secrets go too, and keys under any name.

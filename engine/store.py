@@ -13,15 +13,13 @@ from datetime import date
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from causalcheck.engine.digest import digest, file_digest
 from causalcheck.engine.errors import CausalcheckError
-
-T = TypeVar("T")
 
 FILE = "results.sqlite"
 GENERAL = "general"
@@ -95,7 +93,7 @@ class Store:
         with self.connect() as database:
             database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
 
-    def fill(
+    def fill[T](
         self,
         work: Mapping[str, T],
         compute: Callable[[dict[str, T]], Iterable[Mapping[str, bytes]]],

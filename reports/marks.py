@@ -64,7 +64,7 @@ def check_free(folder: Path, names: Iterable[str], option: str) -> None:
 def _is_report(path: Path) -> bool:
     try:
         found = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return isinstance(found, dict) and {"schema", "claims", "provenance", "study"} <= found.keys()
 
@@ -74,6 +74,6 @@ def _is_table(path: Path) -> bool:
 
     try:
         names = pyarrow.parquet.read_schema(path).names
-    except (OSError, pyarrow.ArrowException):
+    except OSError, pyarrow.ArrowException:
         return False
     return bool(names[:6] == ["series", "setting", "arm", "metric", "example", "cluster"])

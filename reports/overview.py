@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, get_args
+from typing import get_args
 
 from causalcheck.engine.stats.control import judge_no_lead
 from causalcheck.engine.stats.judgement import Verdict
@@ -12,9 +12,6 @@ from causalcheck.engine.stats.multiplicity import holm
 from causalcheck.engine.wording import counted, listed, sentence
 from causalcheck.reports.published import Match, PublishedValue, published_values
 from causalcheck.reports.schema import ClaimResult, Provenance, Report
-
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T")
 
 EARLIER_RULES = "These verdicts were made under earlier rules, and a run today could give others."
 MATCHES: dict[Match, tuple[str, str]] = {
@@ -48,7 +45,7 @@ class Tally:
         return listed(counted(n, v) if v == "error" else f"{n} {v}" for n, v in counts if n)
 
     @property
-    def by_sentence(self) -> list["Tally"]:
+    def by_sentence(self) -> list[Tally]:
         """The claims that say the same in different settings, together. What held comes first."""
         alike = grouped(self.claims, lambda claim: (claim.claim, claim.hypothesis)).values()
         names = list(dict.fromkeys(c.claim for c in self.claims))
@@ -310,7 +307,7 @@ def title_of(name: str) -> str:
     return name.replace("_", " ")
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

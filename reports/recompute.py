@@ -106,7 +106,7 @@ class Recomputer:
             and series.outputs
         ):
             # Unseeded, so that no row is safe from it.
-            rows = np.random.default_rng().permutation(len(series.outputs))[:RESCORED_ROWS]
+            rows = np.random.default_rng().permutation(len(series.outputs))[:RESCORED_ROWS].tolist()
             texts: dict[int, Inputs] = {
                 r: (series.outputs[r], series.rows.references[r]) for r in rows
             }

@@ -93,7 +93,7 @@ class Provenance:
     system: str | None = None
     search: list[HeatMap] = field(default_factory=list)
     """The grid from which a steering vector's layer and strength were picked."""
-    models: dict[str, "Provenance"] = field(default_factory=dict)
+    models: dict[str, Provenance] = field(default_factory=dict)
     """In a study of several, each one's model, feature and search."""
 
 
@@ -147,7 +147,7 @@ class Report:
             assert self.plan is not None
             yield from zip(claim.effects, self.plan.claims[claim.id].effects, strict=True)
 
-    def as_errors(self, reason: str) -> "Report":
+    def as_errors(self, reason: str) -> Report:
         """The same claims, with nothing measured."""
         assert self.plan is not None
         nothing: dict[str, Any] = {"effects": [], "conclusions": [Conclusion("error", None, {})]}
@@ -186,7 +186,7 @@ class Report:
         return _ADAPTER.dump_json(self, indent=1)
 
     @staticmethod
-    def from_json(data: str | bytes) -> "Report":
+    def from_json(data: str | bytes) -> Report:
         return _ADAPTER.validate_json(with_fields(data))
 
 

@@ -36,7 +36,7 @@ def differences(
 def same(first: Any, second: Any) -> bool:
     """Another machine may sum in another order."""
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(same, first, second))
+        return len(first) == len(second) and all(map(same, first, second, strict=True))
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(same(first[k], second[k]) for k in first)
     if isinstance(first, float) and isinstance(second, float):

@@ -247,9 +247,9 @@ def entity_study(tmp_path_factory):
         "own_features,": 1 + planted_entities.SHARED,
         "shared_features,2": planted_entities.SHARED,
     }
-    # Nothing inhibits, and no weight is over 10.
+    # Next to nothing inhibits, and the greatest weight is that of the city, about 14.
     for side in ("known", "unknown"):
-        values |= {f"{side}_inhibitory_edges,": 0, f"{side}_greatest_weight,": 0}
+        values |= {f"{side}_inhibitory_edges,": 0, f"{side}_greatest_weight,": 14}
     for name, error in (("true", 0), ("false", 20)):
         rows = [f"0,en,{quantity},{value + error},10" for quantity, value in values.items()]
         header = "pair,language,quantity,at,published,tolerance"

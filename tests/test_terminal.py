@@ -49,7 +49,9 @@ def columns(line):
 
 def too_wide(output):
     """pytest's own lines, and a path that stands alone, cannot be helped."""
-    lines = (line for line in output.split("\n") if not line.startswith(("plugins:", "- generated xml")))
+    lines = (
+        line for line in output.split("\n") if not line.startswith(("plugins:", "- generated xml"))
+    )
     return [line for line in lines if columns(line) > 100 and len(line.split()) > 1]
 
 

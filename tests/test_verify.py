@@ -351,7 +351,7 @@ def assert_caught(true, examples, path, is_dropped):
         if verify(forged, examples).mismatches:
             return
         render_html(forged, examples)
-    except (ValidationError, CausalcheckError):  # which the command words, and exits on
+    except ValidationError, CausalcheckError:  # which the command words, and exits on
         return
     original = Report.from_json(json.dumps(true))
     assert sorted(decided(forged)[0]) == sorted(decided(original)[0])

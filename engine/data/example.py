@@ -25,7 +25,7 @@ class Example:
     """Which of its task's templates made it."""
     fields: tuple[tuple[str, range], ...] = ()
     """The name of each field of the template, and its characters in the prompt."""
-    counterfactuals: Mapping[str, "Example"] = field(default_factory=dict, compare=False)
+    counterfactuals: Mapping[str, Example] = field(default_factory=dict, compare=False)
     """By name, the same row under another prompt."""
     sample: int = 0
     """Which of its prompt's sampled outputs it is."""

@@ -1,13 +1,10 @@
 """JSON Lines."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from causalcheck.engine.errors import CausalcheckError
-
-T = TypeVar("T", bound=BaseModel)
 
 
 def first_problem(error: ValidationError) -> str:
@@ -23,7 +20,9 @@ def lines_of(text: str, file: object) -> Iterator[tuple[str, str]]:
             yield line, f"{file}, line {number}"
 
 
-def rows_of(text: str, file: object, kind: type[T], name: str) -> Iterator[tuple[T, str]]:
+def rows_of[T: BaseModel](
+    text: str, file: object, kind: type[T], name: str
+) -> Iterator[tuple[T, str]]:
     """Each row, with its file and line. `name` is what errors call such a row."""
     for line, where in lines_of(text, file):
         try:

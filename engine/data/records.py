@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from causalcheck.engine.data.rows import read_rows
 from causalcheck.engine.errors import CausalcheckError
-
-T = TypeVar("T", bound=BaseModel)
 
 
 def _as_typed(number: str | float) -> str | float:
@@ -23,7 +21,7 @@ def _as_typed(number: str | float) -> str | float:
 Number = Annotated[float, BeforeValidator(_as_typed)]
 
 
-def read_records(
+def read_records[T: BaseModel](
     path: Path, kind: type[T], name: str, also: Sequence[str] = ()
 ) -> Iterator[tuple[T, str]]:
     """Each row, with its file and line. `name` is what errors call the rows.

@@ -61,7 +61,7 @@ class Direction:
     @staticmethod
     def between(
         layer: int, positive: Tensor, negative: Tensor, name: str = "difference of means"
-    ) -> "Direction":
+    ) -> Direction:
         """From two sets of states. It is zero at the negative mean, to which ablation leads."""
         difference = positive.mean(0) - negative.mean(0)
         if not difference.any():
@@ -113,7 +113,7 @@ class Direction:
         return safetensors.torch.save(tensors | {"scalars": encoded})
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Direction":
+    def from_bytes(data: bytes) -> Direction:
         parts: dict[str, Any] = safetensors.torch.load(data)
         parts |= json.loads(bytes(parts.pop("scalars").tolist()))
         if "reads" in parts:

@@ -79,10 +79,10 @@ class FeatureSet:
         chosen = chosen if chosen.dtype == bool else np.sort(chosen)
         return type(self)(self.keys[chosen], self.values[chosen])
 
-    def __sub__(self, other: "FeatureSet") -> Self:
+    def __sub__(self, other: FeatureSet) -> Self:
         return self[~np.isin(self.keys, other.keys, assume_unique=True)]
 
-    def __and__(self, other: "FeatureSet") -> Self:
+    def __and__(self, other: FeatureSet) -> Self:
         return self[np.isin(self.keys, other.keys, assume_unique=True)]
 
     def top(self, count: int) -> Self:

@@ -89,7 +89,7 @@ class Transcoders(Mapping[int, Transcoder]):
         self.site: ReadPoint = listed[0].site
 
     @classmethod
-    def load(cls, source: str | Path, ids: Sequence[str] = ()) -> "Transcoders":
+    def load(cls, source: str | Path, ids: Sequence[str] = ()) -> Transcoders:
         """circuit-tracer's folder or hub repository or, with `ids`, anything sae-lens reads."""
         from causalcheck.engine.features.transcoder_source import TranscoderSource
 

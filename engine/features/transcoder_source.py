@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.direction import ReadPoint
     from causalcheck.engine.features.transcoder import Transcoder, Transcoders
 
-SITES: "dict[str, ReadPoint]" = {
+SITES: dict[str, ReadPoint] = {
     "hook_resid_mid": "mlp_residual",
     "ln2.hook_normalized": "mlp_normalized",
     "mlp.hook_in": "mlp_input",
@@ -62,7 +62,7 @@ class TranscoderSource(Download):
             each.fetch()
         self.local_files()
 
-    def load(self) -> "Transcoders":
+    def load(self) -> Transcoders:
         from causalcheck.engine.features.transcoder import Transcoder, Transcoders
 
         if self.ids:
@@ -87,7 +87,7 @@ class TranscoderSource(Download):
         return self._sae_lens or [self._set]
 
 
-def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
+def _from_sae_lens(loaded: Any, name: str) -> Transcoder:
     import torch
 
     from causalcheck.engine.features.transcoder import Transcoder
@@ -109,7 +109,7 @@ def _from_sae_lens(loaded: Any, name: str) -> "Transcoder":
     return Transcoder(int(match[1]), site, *encoder, *rest)
 
 
-def _site(name: str, reads: str, writes: str) -> "ReadPoint":
+def _site(name: str, reads: str, writes: str) -> ReadPoint:
     if reads not in SITES or writes not in OUTPUTS:
         raise CausalcheckError(
             f"{name} reads '{reads}' and writes '{writes}'. Use transcoders from one of "

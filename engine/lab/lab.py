@@ -1,7 +1,5 @@
 """A study, ready to be measured: what a condition is given, and a notebook starts from."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from causalcheck.engine.lab.study import PAPERS, Study

@@ -21,7 +21,7 @@ class ChrF:
 
     def score(self, sums: Array) -> Array:
         output, reference, matched = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
-        orders = ((output > 0) & (reference > 0)).sum(-1)
+        orders = ((output > 0) & (reference > 0)).sum(-1, dtype=float)
         precision = _ratio(_ratio(matched, output).sum(-1), orders)
         recall = _ratio(_ratio(matched, reference).sum(-1), orders)
         weight = self._chrf.beta**2

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from causalcheck.engine.model.references import References
 from causalcheck.engine.model.sites import SiteKind, SiteSet
 from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
 
-T = TypeVar("T", bound=Hashable)
 LayerPart = tuple[int, SiteKind]
 """All sites of one kind in one layer, whose values lie in one tensor."""
 UNTOUCHED = -1
@@ -51,7 +50,7 @@ class Pairing:
     """Whether sources and references that are text go as a user's message."""
 
 
-class Numbering(Generic[T]):
+class Numbering[T: Hashable]:
     """Numbers distinct values as they come."""
 
     def __init__(self) -> None:

@@ -76,7 +76,7 @@ def _attend_copied(
     copied = cache.index_select(0, tiles.keys.flatten()).unflatten(0, tiles.keys.shape)
     (key, value), mask = copied.to(query.dtype).permute(2, 0, 3, 1, 4), mask.to(query.dtype)
     if cap is not None:  # the fused kernel has none
-        return _weights(query, key, mask, scale, cap).to(value.dtype) @ value
+        return _weights(query, key, mask, scale, cap).to(value.dtype).matmul(value)
     with sdpa_kernel(WITHOUT_CUDNN):
         return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import fields
 from enum import IntEnum
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from causalcheck.engine.features.feature_set import Indices
 from causalcheck.engine.model.edits import AnyEdit, At, Edit
 from causalcheck.engine.model.moves import NO_EDIT, Move, Reader, TokenPlaces
 from causalcheck.engine.model.transfer import send, take, upload
-
-T = TypeVar("T")
 
 
 class Phase(IntEnum):
@@ -76,7 +73,7 @@ def feature_move(here: Sequence[Bank], step: TokenPlaces) -> Move:
                 total = total.index_add(0, upload(own, total.device), displacement)
         return total
 
-    touched = np.not_equal(entries, NO_EDIT).any(0)
+    touched = (np.stack(entries) != NO_EDIT).any(0)
     return Move(np.where(touched, step.arm * len(Phase) + step.phase, NO_EDIT), moved)
 
 
@@ -99,7 +96,7 @@ def _kind(edit: Edit) -> tuple[object, ...]:
     return type(edit), type(feature), *(getattr(feature, name) for name in sorted(common))
 
 
-def _with(frozen: T, values: Mapping[str, Tensor]) -> T:
+def _with[T](frozen: T, values: Mapping[str, Tensor]) -> T:
     changed = copy(frozen)
     vars(changed).update(values)
     return changed

@@ -29,7 +29,7 @@ class Chat:
             )
         try:  # a copy, which later changes to the caller's own do not reach
             options = json.loads(json.dumps({**self.options}))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise CausalcheckError(
                 f"A chat's options are {self.options!r:.60}. Give names with plain values, such "
                 "as {'enable_thinking': False}."

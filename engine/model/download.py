@@ -77,7 +77,7 @@ class ModelDownload(Download):
         with disable_progress_bars():
             return snapshot(self.name, self.revision, [CONFIG, ADAPTER_CONFIG], True, self.key)
 
-    def _base(self, folder: Path) -> "ModelDownload | None":
+    def _base(self, folder: Path) -> ModelDownload | None:
         """If it is a LoRA adapter alone."""
         if (folder / CONFIG).is_file() or not (adapter := read_adapter(folder, self.name)):
             return None

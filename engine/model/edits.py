@@ -1,14 +1,12 @@
 """Edits of features, sites and vectors. An arm is no edit, one edit, or several made together."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
     from causalcheck.engine.features.transcoder import Transcoders
     from causalcheck.engine.model.tokenizer import Text, Tokens
 
-    OneVector: TypeAlias = Tensor | ArrayLike | Direction
+    type OneVector = Tensor | ArrayLike | Direction
 
 At = Literal["last_prompt_token", "every_step", "all_positions"]
 NAMED_POSITIONS = get_args(At)
@@ -253,8 +251,8 @@ class Project(VectorEdit):
             )
 
 
-AnyEdit: TypeAlias = Edit | SetFeatures | SiteEdit | VectorEdit
-Arm: TypeAlias = AnyEdit | Sequence[AnyEdit] | None
+AnyEdit = Edit | SetFeatures | SiteEdit | VectorEdit
+type Arm = AnyEdit | Sequence[AnyEdit] | None
 
 
 def edits_of(arm: Arm) -> tuple[AnyEdit, ...]:
@@ -333,7 +331,7 @@ def _positions(at: At | Iterable[int]) -> At | tuple[int, ...]:
 def _unit(along: Any) -> NDArray[np.float32]:
     try:
         vector = np.array(along.tolist() if hasattr(along, "tolist") else along, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         vector = np.zeros(0)
     if vector.ndim != 1 or not 0 < (norm := np.linalg.norm(vector)) < math.inf:
         raise CausalcheckError("along has no direction. Give one finite vector that is not zero.")

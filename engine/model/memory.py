@@ -45,7 +45,7 @@ def _working_bytes(network: Network, reads: Reads) -> int:
     """For each token of a step: inside one layer, in an edit, and in the outputs that are held."""
     widths, size = network.widths, network.hardware.dtype.itemsize
     inside = max(3 * widths["neuron"], 8 * widths["head"]) * size + 8 * network.width * 4
-    by_point: dict[str, int] = {**widths}
+    by_point = {str(kind): width for kind, width in widths.items()}
     # An edited layer's output holds its tokens twice, and the MLP's input is always kept.
     held = sum(
         3 * network.width + sum(by_point.get(point, 0) for point in points)

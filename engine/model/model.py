@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
@@ -26,8 +26,6 @@ from causalcheck.engine.model.network import Network
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.sampling import Sampling
 from causalcheck.engine.model.tokenizer import Text, Tokenizer, Tokens
-
-T = TypeVar("T")
 
 OVERFLOW = (
     "The model gave non-finite values, so nothing can be measured. "
@@ -362,7 +360,7 @@ class Model:
             found[index] = found[index][0] - total, found[index][1]
         return found[: len(rows)]
 
-    def _run(
+    def _run[T](
         self,
         verb: Callable[[Job], T],
         rows: Sequence[Row],
@@ -404,7 +402,7 @@ def _values(results: list[tuple[float, int]], arms: int) -> list[list[float]]:
     return _by_arm([value for value, _ in results], arms)
 
 
-def _by_arm(results: list[T], arms: int) -> list[list[T]]:
+def _by_arm[T](results: list[T], arms: int) -> list[list[T]]:
     each = len(results) // max(arms, 1)
     return [results[arm * each : (arm + 1) * each] for arm in range(arms)]
 

@@ -48,7 +48,7 @@ class Move:
         return after, (values != after).any(-1)
 
     def apply(
-        self, values: Tensor, place: Indices, read: Reader, firing: "Firing"
+        self, values: Tensor, place: Indices, read: Reader, firing: Firing
     ) -> tuple[Tensor, Indices]:
         """Token `i` has `values[place[i]]`. Returns them with the new ones appended, and places.
 

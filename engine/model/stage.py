@@ -58,7 +58,7 @@ class Stage:
 
     def keep_rows(self, kept: NDArray[np.bool_]) -> None:
         # One more for each, since a row may have run a token twice.
-        self._dropped += np.count_nonzero(self._slots[self._seats[~kept]]) + int((~kept).sum())
+        self._dropped += int(np.count_nonzero(self._slots[self._seats[~kept]]) + (~kept).sum())
         self._slots[self._seats[~kept]] = EMPTY
         self._seats = self._seats[kept]
 

@@ -63,7 +63,7 @@ def _vector(given: Any, name: str) -> Vector:
         given = given.detach().cpu().float().numpy()
     try:
         values = np.array(given, np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise CausalcheckError(
             f"'{name}' is {given!r:.60}. Give a tensor, an array or a Direction."
         ) from None

@@ -95,7 +95,7 @@ def score(job: Job, label: str | None) -> list[Scored]:
         answers = [job.rows[index].continuation for index in fed.indices]
         each = _answer_scores(job, output, predicting, answers)
         ends = output.place[[tokens[0] for tokens in predicting]]
-        scored = map(Scored, each, take(output.states, ends).cpu(), fed.fired)
+        scored = map(Scored, each, take(output.states, ends).cpu(), fed.fired, strict=True)
         results.update(zip(fed.indices, scored, strict=True))
     return [results[index] for index in range(len(job.rows))]
 
@@ -283,7 +283,8 @@ def _next_tokens(
         else:
             chosen = take(logits.argmax(-1), own)
         tokens[upload(here, tokens.device)] = chosen.where(take(finite, own), NON_FINITE)
-    return tokens.cpu().numpy()[which]
+    fetched: Indices = tokens.cpu().numpy()
+    return fetched[which]
 
 
 def _logits(job: Job, states: Tensor, places: Indices) -> Iterator[tuple[Indices, Tensor, Tensor]]:

@@ -1,7 +1,5 @@
 """The two sides of a difference of means: two files of texts, or the two answers of each pair."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

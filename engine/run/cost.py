@@ -1,7 +1,5 @@
 """From a count of tokens to seconds and bytes. Every assumption of --claims-plan is named here."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from statistics import fmean

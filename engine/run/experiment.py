@@ -1,12 +1,10 @@
 """One study, ready to be measured. Nothing heavy happens until it is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from causalcheck.engine.data.example import Example, with_samples
 from causalcheck.engine.metrics.metric import Metric, ModelResult, Resources
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
     from causalcheck.engine.run.groups import Groups
     from causalcheck.engine.run.measure import Measurer
     from causalcheck.engine.run.requests import Request, Verb
-
-P = TypeVar("P", bound=Paper[Any])
 
 
 def examples_of(study: CoreStudy, task: Task, sample: Sample) -> list[Example]:
@@ -78,7 +74,7 @@ class Experiment:
             parts.setdefault(self.on(setting), []).append(setting)
         return [(part, plan.on(*settings)) for part, settings in parts.items()] or [(self, plan)]
 
-    def paper(self, kind: type[P]) -> P:
+    def paper[P: Paper[Any]](self, kind: type[P]) -> P:
         return next(paper for paper in self.papers if isinstance(paper, kind))
 
     def examples(self, sample: str | Sample) -> list[Example]:

@@ -1,7 +1,5 @@
 """Getting a study's feature once, and keeping its vectors in the store."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.metadata import version

@@ -1,7 +1,5 @@
 """The groups of features that claims set beside the study's own: two controls, and the papers'."""
 
-from __future__ import annotations
-
 import json
 from functools import partial
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """From the results of an arm on a sample to its series of scores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """What can be told of a run before it starts: what is on disk, what is stored, and text lengths."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,10 +1,8 @@
 """What a paper can add to the core. The table of papers is `PAPERS`, in lab/study.py."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from causalcheck.engine.hub import Download
 from causalcheck.engine.run.plan import Plan
@@ -17,8 +15,6 @@ if TYPE_CHECKING:
     from causalcheck.engine.run.cost import Chore
     from causalcheck.engine.run.experiment import Experiment
     from causalcheck.engine.run.outlook import Outlook
-
-S = TypeVar("S", bound=CoreStudy)
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class SaeTrainer(Protocol):
     def load(self, layer: int) -> Sae: ...
 
 
-class Paper(Generic[S]):
+class Paper[S: CoreStudy]:
     """A run makes one of each, for a study with the sections `S`. By default it adds nothing."""
 
     units: ClassVar[Mapping[str, Over]] = {}

@@ -30,7 +30,7 @@ class Sample:
     """For its discovery rows instead."""
 
     @classmethod
-    def of(cls, sample: "str | Self") -> Self:
+    def of(cls, sample: str | Self) -> Self:
         return cls(sample) if isinstance(sample, str) else sample
 
     def __str__(self) -> str:
@@ -64,7 +64,7 @@ class Condition:
     """The label of the dose curve that it lies on, where a claim has several."""
     needs: tuple[str, ...] = ()
     """The groups of features that it edits."""
-    drawn: "Callable[[int], Condition] | None" = None
+    drawn: Callable[[int], Condition] | None = None
     control: str | None = None
     """If it makes its own control: from a draw's number to that draw, and the control's name."""
     published_share: float | None = None
@@ -161,5 +161,5 @@ class Plan:
     def settings(self) -> list[str]:
         return list(dict.fromkeys(step.sample.setting for step in self.steps))
 
-    def on(self, *settings: str) -> "Plan":
+    def on(self, *settings: str) -> Plan:
         return replace(self, steps=[s for s in self.steps if s.sample.setting in settings])

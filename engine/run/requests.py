@@ -4,7 +4,7 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.digest import digest
@@ -20,9 +20,7 @@ from causalcheck.engine.model.verbs import Stop
 from causalcheck.engine.progress import progress_bar
 from causalcheck.engine.study.sections import Decoding
 
-Given = TypeVar("Given", bound=Hashable)
-Result = TypeVar("Result")
-Asked = Sequence[tuple[int, Given]]
+type Asked[Given] = Sequence[tuple[int, Given]]
 """For each request, the number of its arm and what it gives the model."""
 
 FEATURES_A_SAVE = 4_000_000
@@ -32,7 +30,7 @@ GENERATION = struct.Struct("<BII")
 LIKELIHOOD = struct.Struct("<dII")
 
 
-class Verb(ABC, Generic[Given, Result]):
+class Verb[Given: Hashable, Result](ABC):
     """A way to run the model: generating, scoring, or a paper's own reading."""
 
     label: str

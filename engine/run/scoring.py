@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import starmap
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Scores:
         self, metric: Metric, outputs: Sequence[str], examples: Sequence[Example], setting: str
     ) -> Array:
         """[rows, sufficient statistics]. One process at a time scores a setting."""
-        inputs = starmap(metric.inputs, zip(outputs, examples, strict=True))
+        inputs = map(metric.inputs, outputs, examples, strict=True)
         if not metric.is_stored:
             return np.array(metric.best_statistics(list(inputs)))
         common = digest("score", metric.name, metric.signature, self._code)

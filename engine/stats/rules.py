@@ -12,19 +12,19 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
-RULES: dict[str, Callable[..., "Judgement"]] = {}
+RULES: dict[str, Callable[..., Judgement]] = {}
 
 
 class _NotInTheReport(Exception):
     """An argument is neither a plain value, an effect of the report, nor a judgement."""
 
 
-def rule(judge: Callable[P, "Judgement"]) -> Callable[P, "Judgement"]:
+def rule[**P](judge: Callable[P, Judgement]) -> Callable[P, Judgement]:
     """The function's judgements will carry its name and its arguments."""
     RULES[judge.__name__], signature = judge, inspect.signature(judge)
 
     @wraps(judge)
-    def recorded(*args: P.args, **kwargs: P.kwargs) -> "Judgement":
+    def recorded(*args: P.args, **kwargs: P.kwargs) -> Judgement:
         judgement, given = judge(*args, **kwargs), signature.bind(*args, **kwargs).arguments
         with suppress(_NotInTheReport):
             arguments = {name: _plain(value) for name, value in given.items()}

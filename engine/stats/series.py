@@ -67,7 +67,7 @@ class Series:
         """The score of all its rows together."""
         return float(self.score(self.statistics.sum(0)))
 
-    def differs_from(self, other: "Series") -> NDArray[np.bool_]:
+    def differs_from(self, other: Series) -> NDArray[np.bool_]:
         if self.outputs is None or other.outputs is None:
             return np.asarray(np.any(self.statistics != other.statistics, axis=1))
         return np.array([a != b for a, b in zip(self.outputs, other.outputs, strict=True)])

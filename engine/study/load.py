@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from functools import reduce
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -21,10 +21,9 @@ from causalcheck.engine.tasks.task import TaskSection
 Toml = dict[str, Any]
 Places = Mapping[str, object]
 """The dotted keys that name files or can, each with `Path` or its `Place`."""
-S = TypeVar("S", bound=CoreStudy)
 
 
-def read_study(schema: type[S], study: str | Path, overrides: Sequence[str]) -> S:
+def read_study[S: CoreStudy](schema: type[S], study: str | Path, overrides: Sequence[str]) -> S:
     file, keys = _find(str(study), Path.cwd()), place_keys(schema)
     tables = [_with_ancestors(file, keys, seen=())]
     tables += [_anchored(_override(each), keys, Path.cwd()) for each in overrides]
@@ -156,7 +155,7 @@ def _explain(problem: Mapping[str, Any], schema: type[CoreStudy]) -> str:
         known = {
             ".".join([*location[:-1], parts[-1]]): None
             for parts in beside
-            if len(parts) == len(location) and all(map(fnmatch, location[:-1], parts))
+            if len(parts) == len(location) and all(map(fnmatch, location[:-1], parts, strict=False))
         }
         return f"'{key}' is not a key. {suggest(key, known)}"
     if problem["type"] == "missing":

@@ -71,7 +71,11 @@ def _attention_both_ways(query: Tensor, key: Tensor, value: Tensor) -> Iterator[
     queries, table = Queries(zeros, position, zeros, zeros > 0), upload(slots, device)
     for tiles in (
         in_place(queries, table.int(), query.shape[1] // key_heads),
-        list(gathered(queries, slots, most_keys=count, key_multiple=64, device=device)),
+        list(
+            gathered(
+                queries, slots.astype(np.int32), most_keys=count, key_multiple=64, device=device
+            )
+        ),
     ):
         cache = {0: key.new_zeros(count + 1, 2, key_heads, width)}
         plan, layer = AttentionPlan(cache, table[0, :count], tiles), SimpleNamespace(layer_idx=0)

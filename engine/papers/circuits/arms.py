@@ -1,7 +1,5 @@
 """From an edit of components to the arm of one example."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache, cached_property

@@ -22,7 +22,7 @@ class Layout:
     @classmethod
     def of(
         cls, example: Example, tokenizer: Tokenizer, chat: bool | Chat, is_scored: bool
-    ) -> "Layout":
+    ) -> Layout:
         if messages_in(example.prompt):  # they fill the whole template, so no field can be found
             return cls(example, tokenizer.encode([example.prompt], chat)[0], ())
         tokens, spans = tokenizer.locate(example.prompt, "", chat)
@@ -63,14 +63,14 @@ class Layout:
             )
         return found
 
-    def lines_up_with(self, other: "Layout") -> bool:
+    def lines_up_with(self, other: Layout) -> bool:
         """Fields correspond by their order, since a counterfactual may name other columns."""
         ours, theirs = ([tokens for _, tokens in each.fields] for each in (self, other))
         return len(self.tokens) == len(other.tokens) and (
             len(ours) != len(theirs) or ours == theirs
         )
 
-    def check_lines_up(self, other: "Layout") -> None:
+    def check_lines_up(self, other: Layout) -> None:
         if self.lines_up_with(other):
             return
         cause = f"they have {len(self.tokens)} and {len(other.tokens)} tokens"

@@ -1,7 +1,5 @@
 """One pair in one language, as tokens and features."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 

@@ -81,7 +81,7 @@ def entity_chores(outlook: Outlook, study: EntityStudy, units: Collection[str]) 
         texts = 2 * rules.discovery_pairs + (section.corpus_rows or 0)
         read = sum((cost.reading(texts, each) for each in length.values()), Effort())
         fitted = cost.training(layers, features, section.training.samples, model.width)
-        states = cost.states_bytes(read.tokens, 2 * layers, model)
+        states = cost.states_bytes(read.tokens, 2 * 3, model)  # a layer at a time, in copies
         what, is_trained = f"Training {layers} small transcoders", outlook.has_met(units)
         chores.insert(0, Chore(what, read + fitted, is_trained, states))
     return chores

@@ -1,7 +1,5 @@
 """What doses do: the leakage at each, and the range in which steering works."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean

@@ -1,7 +1,5 @@
 """What the entity study adds to a run: its units, its transcoders and its pairs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property

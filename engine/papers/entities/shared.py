@@ -23,7 +23,7 @@ class Shared:
     """Those of them that the unknown twins lack."""
 
     @classmethod
-    def among(cls, cases: Sequence[Case], fewest: float, twin_ratio: float) -> "Shared":
+    def among(cls, cases: Sequence[Case], fewest: float, twin_ratio: float) -> Shared:
         """On at least `fewest` known prompts, and at most `twin_ratio` times as many twins."""
         known, unknown = (
             Counter(key for each in sets for key in np.unique(each.unplaced).tolist())

@@ -1,7 +1,5 @@
 """A source's own pairs under its own protocol: single values, each within a tolerance."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import cached_property
 from statistics import fmean

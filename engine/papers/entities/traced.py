@@ -1,7 +1,5 @@
 """What the entity claims keep of a prompt's attribution graph, which is too large to store."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -74,7 +74,7 @@ class Vocabulary:
             is_word = len(letters) >= FEWEST_LETTERS and not letters[0].isupper()
             return KINDS.index("other language") if is_foreign and is_word else OWN
 
-        return np.array(list(map(kind, self.texts, foreign)))
+        return np.array(list(map(kind, self.texts, foreign, strict=True)))
 
 
 def scripts_of(texts: Iterable[str]) -> list[str]:

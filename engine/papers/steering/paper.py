@@ -1,7 +1,5 @@
 """What a steering study adds to a run: its search, and the conditions that follow from it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """What the translation paper adds to a run: a picked feature, discovery, and its groups."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property

@@ -37,7 +37,7 @@ class ShippedPick(BaseModel):
             problem = "its vectors are not those that were picked"
         except ValidationError as error:
             problem = first_problem(error)
-        except (SafetensorError, LookupError, TypeError, ValueError):
+        except SafetensorError, LookupError, TypeError, ValueError:
             problem = "its vectors cannot be read"
         raise CausalcheckError(
             f"{path} does not hold a picked feature ({problem}). Restore the file, or pick the "
