@@ -64,17 +64,17 @@ def compare(
     model.generate(prompts[:2], max_new_tokens=2)  # each side starts warm
     peers.hooked(prompts[:2], None, 2, 2)
 
-    done, run, logits = [0.0], network.run, network.logits
+    done, enter, logits = [0.0], network._up_to_last, network.logits
 
-    def counted_run(layers: range, hidden: torch.Tensor, *rest: Any) -> Any:
+    def counted_layers(layers: range, hidden: torch.Tensor, *rest: Any) -> Any:
         done[0] += in_layer * len(layers) * len(hidden)
-        return run(layers, hidden, *rest)
+        return enter(layers, hidden, *rest)
 
     def counted_logits(hidden: torch.Tensor) -> Any:
         done[0] += in_head * len(hidden)
         return logits(hidden)
 
-    with mock.patch.multiple(network, run=counted_run, logits=counted_logits):
+    with mock.patch.multiple(network, _up_to_last=counted_layers, logits=counted_logits):
         seconds, out = timed(partial(generate, prompts, arms))
     tokens = sum(len(generation.tokens) for row in out for generation in row)
     fed = len(arms) * sum(len(each) - 1 for each in model.tokenizer.encode(prompts, False)) + tokens

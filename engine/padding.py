@@ -20,3 +20,8 @@ def row_sums(terms: Tensor) -> Tensor:
     if terms.shape[:-1].numel() == 1:  # several threads would share a lone row
         return terms.expand(2, *terms.shape).sum(-1)[0]
     return terms.sum(-1)
+
+
+def joined(parts: list[Tensor], dim: int) -> Tensor:
+    """With no copy of a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

@@ -11,7 +11,7 @@ import torch
 
 from causalcheck.engine import Add, CausalcheckError, Direction, Model, Sae, Scale, Set
 from causalcheck.engine.model.hardware import Hardware
-from causalcheck.engine.model.products import PackedLinear
+from causalcheck.engine.model.packed import PackedLinear
 
 import tiny
 from oracle import Oracle

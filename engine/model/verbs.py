@@ -1,5 +1,6 @@
 """The uses of the shared forward pass, on tokens: decoding, scoring, comparing and reading."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -293,6 +294,7 @@ def _logits(job: Job, states: Tensor, places: Indices) -> Iterator[tuple[Indices
 
 
 def _chunks(job: Job, rows: Indices) -> list[Indices]:
-    """A vocabulary's worth of logits for every row may not fit."""
-    size = job.logit_rows
+    """Of nearly one size, since a vocabulary's worth of logits for every row may not fit."""
+    size = math.ceil(len(rows) / math.ceil(len(rows) / job.logit_rows)) if len(rows) else 1
+    size = min(job.logit_rows, size + -size % job.network.hardware.row_block)
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -2,18 +2,18 @@
 
 import math
 import struct
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
 from causalcheck.engine.data.example import Example
 from causalcheck.engine.errors import CausalcheckError
-from causalcheck.engine.model.chat import Chat
 from causalcheck.engine.model.edits import Arm
 from causalcheck.engine.model.model import OVERFLOW, Model
 from causalcheck.engine.model.queue import Row
 from causalcheck.engine.model.tokenizer import Tokenizer, Tokens
-from causalcheck.engine.run.requests import Asked, Verb
+from causalcheck.engine.run.requests import Asked, TextVerb
 
 READING = struct.Struct("<dI")
 Texts = tuple[str, str, str]
@@ -25,12 +25,9 @@ class Reading:
     fired: int
 
 
-class Contrast(Verb[Texts, Reading]):
+class Contrast(TextVerb[Texts, Reading]):
     label, gives = "Scoring", "prompts"
     rows_a_save = 65_536  # each part runs its prompts and their counterfactuals again
-
-    def __init__(self, chat: bool | Chat) -> None:
-        self._chat = chat
 
     def decode(self, data: bytes) -> Reading:
         if not math.isfinite((found := Reading(*READING.unpack(data))).value):
@@ -46,8 +43,8 @@ class Contrast(Verb[Texts, Reading]):
         rows = [Row(tokens[given][0], arm, tokens[given][1]) for arm, given in asked]
         return rows, [tokens[given][2] for _, given in asked]
 
-    def tokens(self, tokenizer: Tokenizer, given: Texts) -> tuple[Tokens, Tokens, Tokens]:
-        raise NotImplementedError
+    @abstractmethod
+    def tokens(self, tokenizer: Tokenizer, given: Texts) -> tuple[Tokens, Tokens, Tokens]: ...
 
 
 class Difference(Contrast):
@@ -56,12 +53,12 @@ class Difference(Contrast):
     key = "difference"
 
     def given(self, example: Example, prompt: str) -> list[Texts]:
-        right, wrong = example.answers(self._chat)
+        right, wrong = example.answers(self.chat)
         return [(prompt, right, wrong)]
 
     def tokens(self, tokenizer: Tokenizer, given: Texts) -> tuple[Tokens, Tokens, Tokens]:
         prompt, right, wrong = given
-        return tokenizer.encode_answers([prompt], [right], [wrong], self._chat)[0]
+        return tokenizer.encode_answers([prompt], [right], [wrong], self.chat)[0]
 
     def compute(self, model: Model, arms: Sequence[Arm], asked: Asked[Texts]) -> Iterator[bytes]:
         return starmap(READING.pack, model.difference_rows(*self._rows(model, asked), arms))
@@ -73,15 +70,15 @@ class Divergence(Contrast):
     key = "divergence"
 
     def given(self, example: Example, prompt: str) -> list[Texts]:
-        return [(prompt, example.answer(self._chat) if example.reference else "", example.prompt)]
+        return [(prompt, example.answer(self.chat) if example.reference else "", example.prompt)]
 
     def tokens(self, tokenizer: Tokenizer, given: Texts) -> tuple[Tokens, Tokens, Tokens]:
         prompt, answer, own = given
         if not answer:
-            run, unedited = tokenizer.encode([prompt, own], self._chat)
+            run, unedited = tokenizer.encode([prompt, own], self.chat)
             return run, (), unedited
         (run, rest), (unedited, _) = tokenizer.encode_continued(
-            [prompt, own], [answer] * 2, self._chat, None
+            [prompt, own], [answer] * 2, self.chat, None
         )
         return run, rest, unedited
 

@@ -15,7 +15,7 @@ from causalcheck.engine.model.edits import Arm, describe
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.model import Model
 from causalcheck.engine.model.tokenizer import Tokenizer
-from causalcheck.engine.run.requests import Generate, Request, Verb
+from causalcheck.engine.run.requests import Generate, Request, TextVerb, Verb
 from causalcheck.engine.store import Store
 from causalcheck.engine.study.sections import ModelSection
 
@@ -121,16 +121,33 @@ class Executor:
             missing |= {key: each for key, each in wanted.items() if key in lacking}
         return missing
 
-    def keys(self, requests: Iterable[Request]) -> list[str]:
+    def keys(self, requests: Sequence[Request]) -> list[str]:
+        for verb, alike in groupby(requests, lambda each: each.verb):
+            digests = self._token_digests.setdefault(verb, {})
+            if new := [*{each.given: None for each in alike if each.given not in digests}]:
+                digests.update(zip(new, self._digests_of_tokens(verb, new), strict=True))
         keys = []
         for (verb, _), alike in groupby(requests, lambda each: (each.verb, id(each.arm))):
             _, arms, given = zip(*alike, strict=True)
             common = digest(verb.key, self.identity, describe(arms[0]))
-            digests = self._token_digests.setdefault(verb, {})
-            for each in (each for each in given if each not in digests):
-                digests[each] = digest(verb.tokens(self.tokenizer, each))
+            digests = self._token_digests[verb]
             keys += [row_key(common, digests[each]) for each in given]
         return keys
+
+    def _digests_of_tokens(self, verb: Verb[Any, Any], given: list[Hashable]) -> list[str]:
+        """They are stored, since loading the tokenizer would be half of a stored run's time."""
+        if not isinstance(verb, TextVerb):
+            return list(map(digest, given))
+
+        def tokenize() -> bytes:
+            return " ".join(digest(verb.tokens(self.tokenizer, each)) for each in given).encode()
+
+        key = digest("tokens", self._tokenizing, verb.key, verb.chat, given)
+        return self.store.once(key, tokenize).decode().split()
+
+    @cached_property
+    def _tokenizing(self) -> str:
+        return digest(self.identity, version("jinja2"), source_digest("data/*.py"))
 
     def _computed(
         self, requests: Mapping[str, Request], label: str

@@ -50,10 +50,6 @@ class Verb[Given: Hashable, Result](ABC):
         """For a task's verb, what to ask about an example when the model is run on `prompt`."""
         raise NotImplementedError
 
-    def tokens(self, tokenizer: Tokenizer, given: Given) -> object:
-        """What the model is given, for the key. A verb that is given text says its tokens."""
-        return given
-
     def count(self, data: bytes) -> int:
         """The tokens that a result took to generate or score."""
         return 0
@@ -72,6 +68,17 @@ class Verb[Given: Hashable, Result](ABC):
                 bar.update(len(part))
 
 
+class TextVerb[Given: Hashable, Result](Verb[Given, Result]):
+    """A verb that is given text. Others are given tokens."""
+
+    def __init__(self, chat: bool | Chat) -> None:
+        self.chat = chat
+
+    @abstractmethod
+    def tokens(self, tokenizer: Tokenizer, given: Given) -> object:
+        """What the model is given, for the key."""
+
+
 class Request(NamedTuple):
     """One prompt under one arm. A large study makes a million of them."""
 
@@ -80,20 +87,21 @@ class Request(NamedTuple):
     given: Hashable
 
 
-class Generate(Verb[tuple[str, int], Generation]):
+class Generate(TextVerb[tuple[str, int], Generation]):
     """Given a prompt, and the number of a sample."""
 
     label, gives = "Generating", "outputs"
 
     def __init__(self, decoding: Decoding, chat: bool | Chat) -> None:
-        self._decoding, self._chat = decoding, chat
+        super().__init__(chat)
+        self._decoding = decoding
         self.key = digest("generate", decoding.model_dump(exclude={"samples"}))
 
     def given(self, example: Example, prompt: str) -> list[tuple[str, int]]:
         return [(prompt, example.sample)]
 
     def tokens(self, tokenizer: Tokenizer, given: tuple[str, int]) -> object:
-        return tokenizer.encode([given[0]], self._chat)[0], given[1]
+        return tokenizer.encode([given[0]], self.chat)[0], given[1]
 
     def compute(
         self, model: Model, arms: Sequence[Arm], asked: Asked[tuple[str, int]]
@@ -110,7 +118,7 @@ class Generate(Verb[tuple[str, int], Generation]):
         sampling = (
             Sampling(rules.temperature, rules.top_p, rules.seed) if rules.temperature else None
         )
-        how = rules.max_new_tokens, rules.repetition_penalty, self._chat, label, sampling
+        how = rules.max_new_tokens, rules.repetition_penalty, self.chat, label, sampling
         for finished in model.stream(list(place), arms, pairs, *how, [n for _, (_, n) in asked]):
             yield {index: _encoded(each) for index, each in finished.items()}
 
@@ -125,26 +133,23 @@ class Generate(Verb[tuple[str, int], Generation]):
         return int(GENERATION.unpack_from(data)[2])
 
 
-class Score(Verb[tuple[str, str], Likelihood]):
+class Score(TextVerb[tuple[str, str], Likelihood]):
     """Given a prompt and an answer."""
 
     label, gives, key = "Scoring", "answers", "score"
 
-    def __init__(self, chat: bool | Chat) -> None:
-        self._chat = chat
-
     def given(self, example: Example, prompt: str) -> list[tuple[str, str]]:
-        return [(prompt, answer) for answer in example.answers(self._chat)]
+        return [(prompt, answer) for answer in example.answers(self.chat)]
 
     def tokens(self, tokenizer: Tokenizer, given: tuple[str, str]) -> object:
-        return tokenizer.encode_continued([given[0]], [given[1]], self._chat, None)[0]
+        return tokenizer.encode_continued([given[0]], [given[1]], self.chat, None)[0]
 
     def compute(
         self, model: Model, arms: Sequence[Arm], asked: Asked[tuple[str, str]]
     ) -> Iterator[bytes]:
         pairs = list({pair: None for _, pair in asked})
         prompts, answers = zip(*pairs, strict=True)
-        encoded = model.tokenizer.encode_continued(prompts, answers, self._chat, None)
+        encoded = model.tokenizer.encode_continued(prompts, answers, self.chat, None)
         tokens = dict(zip(pairs, encoded, strict=True))
         rows = [Row(tokens[pair][0], arm, tokens[pair][1]) for arm, pair in asked]
         for each in model.score_rows(rows, arms):
