@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -20,6 +21,7 @@ import tiny
 from oracle import Oracle
 from runs import command_line
 
+gc.set_threshold(100_000)  # each full collection walks all of torch and Transformers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

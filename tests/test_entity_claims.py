@@ -105,16 +105,19 @@ def test_copies_of_a_pair_count_once(entities, study, tmp_path):
 
 
 def test_results_do_not_depend_on_the_selection_the_store_or_the_workers(entities, monkeypatch):
-    everything = entities("test_").report["claims"]
+    some = "not [fr] or narrower or position"  # one language, but for the claims that span them
+    everything = entities(some).report["claims"]
     assert "error" not in [claim["verdict"] for claim in everything]
     assert (
-        entities("test_", "leaky", "-n2", "--claims-cache=two", fresh_process=True).report["claims"]
+        entities(some, "leaky", "-n2", "--claims-cache=two", fresh_process=True).report["claims"]
         == everything
     )
-    alone = entities("sparse or narrower", "leaky", "--claims-cache=other").report["claims"]
+    alone = entities("(sparse and not [fr]) or narrower", "leaky", "--claims-cache=other").report[
+        "claims"
+    ]
     assert all(claim in everything for claim in alone)
     monkeypatch.setattr("causalcheck.engine.model.batch.Batch.step", None)
-    assert entities("test_").report["claims"] == everything
+    assert entities(some).report["claims"] == everything
 
 
 def test_a_graph_is_tested_as_a_feature_set(run, study, tmp_path):

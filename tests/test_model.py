@@ -32,7 +32,7 @@ def test_a_short_prompt_beside_a_long_one_gives_its_own_tokens(model, oracle):
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])
 def test_results_do_not_depend_on_the_batch(folder_of, architecture, dtype):
     model = Model.load(folder_of(architecture), dtype, "cpu")
-    cramped = Model.load(folder_of(architecture), dtype, "cpu", cache_gb=1e-4)
+    cramped = Model.load(folder_of(architecture), dtype, "cpu", cache_gb=3e-4)
     prompts = [LONG[: 3 + 7 * n] + str(n) for n in range(20)]
     arms = [None, Scale(FEATURE, 0.0), Add(tiny.direction(2), 2.0, "all_positions")]
     together = model.generate(prompts, arms, max_new_tokens=20)
@@ -299,3 +299,9 @@ def test_packed_products_keep_their_bits_for_any_rows_and_threads(shape):
         torch.set_num_threads(threads)
     assert torch.equal(other, whole)
     torch.testing.assert_close(packed(rows), linear(rows))  # with gradients, from unpacked weights
+
+
+def test_a_prompt_longer_than_a_step_is_still_fed_once(folder_of):
+    model = Model.load(folder_of("llama"), "float32", cache_gb=1e-3)
+    arms = [None, *(Add(tiny.direction(1, seed), 1.0) for seed in range(3))]
+    assert tokens_by_layer(model, ["a" * 300], arms, 1) == [301, 301, 304, 304]

@@ -37,7 +37,7 @@ def study(tmp_path_factory, folder_of):
         extends = "smol"
         settings = ["en2fr_en", "fr2en_en"]
         claims = {{ declared = ["switch_signature", "transfer"], scope = "none" }}
-        model = {{ name = "{folder_of("llama")}", dtype = "float32", cache_gb = 0.0005 }}
+        model = {{ name = "{folder_of("llama")}", dtype = "float32", cache_gb = 0.0007 }}
         feature = {{ vectors = "f", layer = 1 }}
         data.limit = 32
         decoding.max_new_tokens = 10

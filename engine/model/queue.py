@@ -63,9 +63,7 @@ class Queue:
         fed = 0
         while self._families and self._families[0].slots <= free and fed < self._step_tokens:
             family = self._families[0]
-            if (
-                taken or running
-            ) and running + fed + family.first_step_tokens > self._room.step_tokens:
+            if taken and running + fed + family.first_step_tokens > self._room.step_tokens:
                 break
             taken += self._families.popleft().rows
             free -= family.slots
@@ -103,7 +101,9 @@ def _families(
             row = rows[index]
             own = edited[index] + len(row.continuation)
             is_full = family.slots + own + new_tokens > room.slots
-            if family.rows and (is_full or family.first_step_tokens + own > room.step_tokens):
+            # The prompt is fed whole in any case, and to part its rows would only feed it again.
+            is_long = family.first_step_tokens + own - len(prompt) > room.step_tokens
+            if family.rows and (is_full or is_long):
                 yield family
                 family = Family()
             if not family.rows:
