@@ -75,7 +75,7 @@ def test_products_are_pytorchs_in_every_block(rows, depth, columns, dtype):
     inputs, bias = random(rows, depth, dtype=dtype), random(columns, dtype=dtype, seed=2)
     weight = random(columns, depth, dtype=dtype, seed=1) / depth**0.5
     expected = (inputs.double() @ weight.double().T + bias.double()).to(dtype)
-    blocks = product.blocks(inputs.device, dtype.itemsize)[0] if ON_GPU else product.FULL_BLOCKS
+    blocks = product.blocks(inputs.device, dtype)[0] if ON_GPU else product.FULL_BLOCKS
     found = [product.product(inputs, weight, bias, block) for block in blocks]
     for each in found:
         torch.testing.assert_close(each, expected, atol=TOLERANCE[dtype], rtol=0)

@@ -25,7 +25,7 @@ torch.utils.backend_registration._setup_privateuseone_for_python_backend("simula
 DEVICE, aten = torch.device("simulated", 0), torch.ops.aten
 TAKE_HOST_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 NEED_A_VALUE = {aten._local_scalar_dense, aten.nonzero, aten.bincount, aten.equal}
-RTX_4090 = SimpleNamespace(shared_memory_per_block_optin=101_376, multi_processor_count=128)
+RTX_4090 = SimpleNamespace(shared_memory_per_block_optin=101_376)
 
 
 class Card:
@@ -212,7 +212,7 @@ def simulated(memory=2**30, holds_data=True, kernels=True):
             hardware.Hardware: {"is_gpu": property(lambda self: self.device == DEVICE)},
             network: {"load_model": _load_model},
             attention: {"attend": _attend},
-            product: {"product": _product},
+            product: {"product": _product, "blocks": lambda *a: (product.fitting_blocks(*a), 128)},
             norm: {"rms_norm": _rms_norm},
         }.items():
             stack.enter_context(mock.patch.multiple(owner, **replacements))

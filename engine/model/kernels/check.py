@@ -52,12 +52,8 @@ def _problems(device: torch.device, dtype: torch.dtype) -> Iterator[str]:
     if differ(*_attention_both_ways(*heads)):
         yield "their attention differs from PyTorch's"
     rows, weight = random(24, 512), random(48, 512)
-    fitting, _ = product.blocks(device, dtype.itemsize)
-    first, *others = (product.product(rows, weight, None, block) for block in fitting)
-    if differ(first, rows.double() @ weight.double().T):
+    if differ(product.product(rows, weight, None), rows.double() @ weight.double().T):
         yield "their matrix product differs from PyTorch's"
-    if not all(map(first.equal, others)):
-        yield "their matrix product rounds by the size of the batch"
     stock = functional.rms_norm(rows, [512], weight[0], 1e-6)
     if differ(norm.rms_norm(rows, weight[0], 1e-6, "before_rounding"), stock):
         yield "their norm differs from PyTorch's"

@@ -32,28 +32,33 @@ BAND = 8
 PRECISION = "ieee"
 
 
-@cache
-def blocks(device: torch.device, itemsize: int) -> tuple[list[Block], int]:
-    """Those that fit the device's shared memory, and its number of multiprocessors."""
-    properties = torch.cuda.get_device_properties(device)
-    fitting = [
+def fitting_blocks(device: torch.device, dtype: torch.dtype) -> list[Block]:
+    room = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return [
         block
-        for block in (HALF_BLOCKS if itemsize == 2 else FULL_BLOCKS)
-        if (block.rows + block.columns) * DEPTH_BYTES * block.stages
-        <= properties.shared_memory_per_block_optin
+        for block in (HALF_BLOCKS if dtype.itemsize == 2 else FULL_BLOCKS)
+        if (block.rows + block.columns) * DEPTH_BYTES * block.stages <= room
     ]
-    return fitting, properties.multi_processor_count
+
+
+@cache
+def blocks(device: torch.device, dtype: torch.dtype) -> tuple[list[Block], int]:
+    """Those that give the first one's bits on this device, and its number of multiprocessors."""
+    trial = torch.randn(512, 2048, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    found = {block: product(trial, trial, None, block) for block in fitting_blocks(device, dtype)}
+    alike = [block for block, each in found.items() if each.equal(next(iter(found.values())))]
+    return alike, torch.cuda.get_device_properties(device).multi_processor_count
 
 
 def block_for(inputs: Tensor, weight: Tensor) -> Block:
     """The largest that keeps most multiprocessors busy, and is mostly filled with rows."""
-    fitting, processors = blocks(inputs.device, inputs.itemsize)
+    usable, processors = blocks(inputs.device, inputs.dtype)
     rows, columns = len(inputs), len(weight)
-    for block in fitting:
+    for block in usable:
         is_filled = -rows % block.rows <= rows // 7
         if is_filled and _programs(block, rows, columns) > processors * 3 // 4:
             return block
-    return fitting[-1]
+    return usable[-1]
 
 
 def settings(block: Block, itemsize: int, depth: int) -> dict[str, int | str]:
