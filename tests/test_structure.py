@@ -82,7 +82,7 @@ def test_no_two_classes_or_types_share_a_name():
         for file in SOURCES
         for node in ast.parse(file.read_bytes()).body
         for name in [
-            getattr(node, "name", ""),
+            node.name.id if isinstance(node, ast.TypeAlias) else getattr(node, "name", ""),
             *(getattr(t, "id", "") for t in getattr(node, "targets", ())),
         ]
         if re.fullmatch(r"[A-Z][a-z]\w+", name)

@@ -93,7 +93,7 @@ def _states(
     executor: Executor, encoded: Sequence[Tokens], layers: Sequence[int], folder: Path
 ) -> Iterator[tuple[int, torch.Tensor]]:
     """Each MLP's input beside its output. They take gigabytes in all, so they wait on disk."""
-    with TemporaryDirectory(dir=folder) as scratch:
+    with TemporaryDirectory(dir=folder.parent) as scratch:
         label = executor.label("Reading the transcoders' training texts")
         with progress_bar(label, len(encoded)) as bar:
             for some in batched(encoded, TEXTS_A_READ, strict=False):
