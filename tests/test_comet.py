@@ -36,14 +36,17 @@ def rows(wmt24pp):
     ]
 
 
-def test_scores_match_unbabel_comet_on_xlm_roberta_base(comet_of, comet_environment, rows):
-    folder = comet_of("FacebookAI/xlm-roberta-base")
+def test_scores_match_unbabel_comet(comet_of, comet_environment, rows, request):
+    """With --full-calibration on the real xlm-roberta-base, which takes over a minute."""
+    is_real = request.config.getoption("full_calibration")
+    folder = comet_of("FacebookAI/xlm-roberta-base") if is_real else comet_of()
     expected = External(comet_environment, comet_files(str(folder))[1], "cpu").predict(rows)
     scores = in_process(folder).predict(rows)
     print(f"largest difference: {np.abs(np.subtract(scores, expected)).max():.1e}")
     assert np.std(expected) > 0.02
     assert scores == pytest.approx(expected, abs=1e-4)
-    shutil.rmtree(folder)  # over a gigabyte
+    if is_real:
+        shutil.rmtree(folder)  # over a gigabyte
 
 
 def test_each_distinct_text_is_embedded_once_whatever_the_batch(comet_of, rows):

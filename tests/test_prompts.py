@@ -250,3 +250,11 @@ def test_a_contrast_text_is_refused_wherever_the_template_puts_it(lab_of, templa
 def test_a_key_cannot_cover_code_that_is_not_there():
     with pytest.raises(CausalcheckError, match=r"matches 'moved/\*\.py'"):
         source_digest("digest.py", "moved/*.py")
+
+
+def test_a_stored_run_of_raw_prompts_loads_no_tokenizer(lab_of):
+    rows = [{"prompt": "Say", "reference": "yes"}]
+    first = scores(lab_of(rows))
+    with mock.patch("causalcheck.engine.run.executor.Tokenizer", side_effect=AssertionError):
+        assert scores(lab_of(rows)) == first
+    assert scores(lab_of([{"prompt": "Say it", "reference": "yes"}])) != first

@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+from causalcheck.engine.data.messages import MARK
 from causalcheck.engine.digest import digest, row_key, source_digest
 from causalcheck.engine.model.checkpoint import checkpoint_files
 from causalcheck.engine.model.edits import Arm, describe
@@ -121,7 +122,8 @@ class Executor:
             missing |= {key: each for key, each in wanted.items() if key in lacking}
         return missing
 
-    def keys(self, requests: Sequence[Request]) -> list[str]:
+    def keys(self, requests: Iterable[Request]) -> list[str]:
+        requests = list(requests)
         for verb, alike in groupby(requests, lambda each: each.verb):
             digests = self._token_digests.setdefault(verb, {})
             if new := [*{each.given: None for each in alike if each.given not in digests}]:
@@ -142,12 +144,15 @@ class Executor:
         def tokenize() -> bytes:
             return " ".join(digest(verb.tokens(self.tokenizer, each)) for each in given).encode()
 
-        key = digest("tokens", self._tokenizing, verb.key, verb.chat, given)
+        # A chat template is a program, whose output no key can vouch for.
+        if verb.chat or MARK in str(given):
+            return tokenize().decode().split()
+        key = digest("tokens", self._tokenizing, verb.key, given)
         return self.store.once(key, tokenize).decode().split()
 
     @cached_property
     def _tokenizing(self) -> str:
-        return digest(self.identity, version("jinja2"), source_digest("data/*.py"))
+        return digest(self.identity, source_digest("data/*.py"))
 
     def _computed(
         self, requests: Mapping[str, Request], label: str
