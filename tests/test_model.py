@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 from causalcheck.engine import Add, CausalcheckError, Direction, Model, Sae, Scale, Set
+from causalcheck.engine.model import packed as packing
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.packed import PackedLinear
 
@@ -298,6 +299,10 @@ def test_packed_products_keep_their_bits_for_any_rows_and_threads(shape):
         other = packed(rows)
         torch.set_num_threads(threads)
     assert torch.equal(other, whole)
+    with torch.no_grad(), mock.patch.object(packing, "_convolved", wraps=packing._convolved) as run:
+        for _ in range(40):
+            packed(rows[:16])
+    assert len(run.call_args.args[0]) <= 40, "a few rows are still padded to a large batch"
     torch.testing.assert_close(packed(rows), linear(rows))  # with gradients, from unpacked weights
 
 

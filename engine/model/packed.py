@@ -5,7 +5,9 @@ picks the packing by the number of rows, so a product is padded or cut to a size
 """
 
 import ctypes
+import math
 from functools import cache, cached_property, lru_cache
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +20,8 @@ FEWEST_WEIGHTS = 100_000
 MOST_OUTPUTS = 10240
 """A vocabulary is cut into blocks, since each size is tried on a matrix of the block's shape."""
 FIRST_ROWS = 192
+NARROW = 0
+"""Stands for a packing of under 16 outputs side by side, which is up to three times as slow."""
 CALL_ROWS, PACKING_ROWS = 16, 256
 """What one more call costs, and what packing anew does, as rows of a product."""
 POINTWISE = [0, 0], [1, 1], [1, 1], 1
@@ -34,7 +38,7 @@ class PackedLinear(nn.Module):
         if torch.is_grad_enabled():
             return functional.linear(inputs, self.weight, self._bias)
         rows = inputs.flatten(0, -2)
-        outputs = joined([block.product(rows) for block in self._blocks], 1)
+        outputs = joined([block.times(rows) for block in self._blocks], 1)
         outputs = outputs if self._bias is None else outputs.add_(self._bias)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
@@ -49,9 +53,9 @@ class _PackedBlock:
 
     def __init__(self, weight: Tensor) -> None:
         self._shape = weight.shape
-        self._pack(weight, FIRST_ROWS)
+        self._pack(weight, self._usable(FIRST_ROWS) or FIRST_ROWS)
 
-    def product(self, rows: Tensor) -> Tensor:
+    def times(self, rows: Tensor) -> Tensor:
         size = self._size_for(len(rows))
         tiles = [_convolved(pad_rows(t, size), self._packed)[: len(t)] for t in rows.split(size)]
         return joined(tiles, 0)
@@ -68,24 +72,36 @@ class _PackedBlock:
         self._wasted = 0
 
     def _size_for(self, count: int) -> int:
-        shape, threads, least = self._shape, torch.get_num_threads(), count + -count % ROW_MULTIPLE
-        if threads != self._threads:
-            self._pack(self.unpacked(), FIRST_ROWS)
-        own = _layout(shape, self._rows, threads)
-        near = range(least, least + 4 * ROW_MULTIPLE, ROW_MULTIPLE)
-        fitting = (n for n in near if _layout(shape, n, threads) == own)
-        size = next((n for n in fitting if _rounds_alike(shape, n, threads)), self._rows)
-        self._wasted += -least % size + CALL_ROWS * ((least - 1) // size)
-        if self._wasted > PACKING_ROWS and _rounds_alike(shape, least, threads):
-            self._pack(self.unpacked(), size := least)
+        def waste(size: int) -> int:
+            return -count % size // ROW_MULTIPLE * ROW_MULTIPLE + CALL_ROWS * ((count - 1) // size)
+
+        if self._threads != torch.get_num_threads():
+            self._pack(self.unpacked(), self._usable(count) or FIRST_ROWS)
+        size = self._usable(count, _layout(self._shape, self._rows, self._threads)) or self._rows
+        self._wasted += waste(size)
+        if self._wasted > PACKING_ROWS:
+            self._wasted = 0
+            if (better := self._usable(count)) and waste(better) < waste(size):
+                self._pack(self.unpacked(), size := better)
         return size
+
+    def _usable(self, count: int, layout: int | None = None) -> int | None:
+        """A size that takes those rows in a few calls and with little padding."""
+        shape, threads = self._shape, torch.get_num_threads()
+        for calls, more in product((1, 2, 3), range(4)):
+            size = (math.ceil(count / calls / ROW_MULTIPLE) + more) * ROW_MULTIPLE
+            own = _layout(shape, size, threads)
+            if own != NARROW and layout in (None, own) and _rounds_alike(shape, size, threads):
+                return size
+        return None
 
 
 @cache
 def _layout(shape: torch.Size, rows: int, threads: int) -> int:
-    """A hash of how the packing starts. oneDNN's own description of it has stray bytes."""
-    packed = _packed(_random(shape), rows)
-    return hash(ctypes.string_at(torch.ops.mkldnn.data_ptr(packed), min(2**16, packed.numel())))
+    """A hash of how the packing starts, since oneDNN's own description of it has stray bytes."""
+    packed = _packed(weight := _random(shape), rows)
+    start = ctypes.string_at(torch.ops.mkldnn.data_ptr(packed), min(2**16, packed.numel()))
+    return hash(start) if start.startswith(weight[:16, 0].numpy().tobytes()) else NARROW
 
 
 def _rounds_alike(shape: torch.Size, rows: int, threads: int) -> bool:

@@ -10,7 +10,7 @@ import torch
 from causalcheck.engine.model.hardware import Hardware
 from causalcheck.engine.model.products import with_own_products
 
-WIDTH, TIMINGS = 4096, 3
+WIDTH, TIMINGS = 4096, 5
 """A square matrix of that width is too large for a processor's cache, as a model's weights are."""
 
 
