@@ -52,7 +52,7 @@ def with_vocabulary(folder: Path, size: int, into: Path) -> Path:
 
 
 def compare(
-    folder: Path, model: Model, material: Material, workload: Workload, every_arm: bool
+    folder: Path, model: Model, material: Material, workload: Workload, options: argparse.Namespace
 ) -> None:
     prompts, arms, new_tokens = (
         material.prompts(workload),
@@ -85,10 +85,10 @@ def compare(
     print(f"  engine: {seconds:.1f} s, {tokens / seconds:.0f} tokens/s, {share:.0%} of the ceiling")
     print(f"  edits changed {changed:.0%} of outputs", flush=True)
 
-    sizes = [size for size in (16, 32, 64) if size <= len(prompts)]
+    sizes = [size for size in options.batches if size <= len(prompts)]
     trials = {size: timed(partial(peers.hooked, prompts, None, new_tokens, size)) for size in sizes}
     batch = min(trials, key=lambda size: trials[size][0])
-    timed_arms = range(1, len(arms)) if every_arm else [len(arms) // 2]
+    timed_arms = range(1, len(arms)) if options.every_arm else [len(arms) // 2]
     runs = {
         i: timed(partial(peers.hooked, prompts, arms[i], new_tokens, batch)) for i in timed_arms
     }
@@ -124,6 +124,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"default: {', '.join(WORKLOADS)}")
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--every-arm", action="store_true")
+    parser.add_argument("--batches", type=int, nargs="+", default=[16, 32, 64], help="the peers'")
     options = parser.parse_args()
 
     folder = find_checkpoint(MODEL)
@@ -138,7 +139,7 @@ def main() -> None:
             if workload.vocabulary:
                 wider = with_vocabulary(folder, workload.vocabulary, Path(scratch))
                 used = wider, Model.load(wider, options.dtype)
-            compare(*used, material, workload, options.every_arm)
+            compare(*used, material, workload, options)
 
 
 if __name__ == "__main__":
