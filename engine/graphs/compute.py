@@ -55,6 +55,7 @@ def attribution_graph(
         raise CausalcheckError(f"The model's tokens run from 0 to {network.vocabulary - 1}.")
     budget = GraphBudget(network, transcoders, len(tokens), max_logits, memory_gb)
     budget.states_a_batch(FeatureSet.of([]))  # a prompt that is far too long is never run
+    network.return_memory()
     try:
         run = freeze(network, tokens, transcoders.site)
         logits, probabilities = _top_logits(model, run, max_logits, logit_mass)

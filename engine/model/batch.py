@@ -215,6 +215,7 @@ class Batch:
         del self._stages, self._editor, self._firing
 
     def _start(self, indices: list[int]) -> None:
+        self._job.network.return_memory()
         rows = [self._job.rows[index] for index in indices]
         twins: dict[Row, int] = {}
         clean = {

@@ -1,5 +1,7 @@
 """A Transformers model, taken apart so that any run of its layers can be called."""
 
+import ctypes
+import platform
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from causalcheck.engine.model.weights import Adapted, load_model
 from causalcheck.engine.padding import pad_rows, row_sums
 
 ATTENTION = "causalcheck"
+LARGE_BYTES = 10**8
 # The other kinds change with the longest sequence in the batch. So does longrope, but only past
 # its original context, to which the engine keeps.
 STATIC_ROPE_TYPES = {"default", "linear", "llama3", "longrope", "yarn"}
@@ -70,6 +73,15 @@ class Network:
         self.layers = [Layer(layer, self.parts) for layer in layers]
         head = model.get_output_embeddings().to(hardware.device)
         self._head: Any = with_own_products(head, hardware)
+
+    def return_memory(self) -> None:
+        """glibc keeps what is freed between oneDNN's small kernels, which grows to gigabytes."""
+        if (
+            self.weight_bytes > LARGE_BYTES
+            and platform.libc_ver()[0] == "glibc"
+            and not self.hardware.is_gpu
+        ):
+            ctypes.CDLL(None).malloc_trim(0)
 
     @property
     def decoder(self) -> Any:
