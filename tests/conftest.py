@@ -21,7 +21,7 @@ import tiny
 from oracle import Oracle
 from runs import command_line
 
-gc.set_threshold(100_000)  # each full collection walks all of torch and Transformers
+gc.set_threshold(20_000)  # each full collection walks all of torch and Transformers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
