@@ -46,10 +46,11 @@ def ours(folder: Path, tokens: int) -> list[float]:
 
 
 def beside(options: argparse.Namespace, folder: Path) -> None:
-    def show(name: str, seconds: float, pruning: float, before: float, peak: float) -> None:
+    def show(name: str, seconds: float, pruning: float, *memory: float) -> None:
+        before, peak, own = memory
         print(
             f"{name}: {seconds:.1f} s, and {pruning:.1f} s to prune; at most {peak:.2f} GiB, of "
-            f"which {peak - before:.2f} came after loading",
+            f"which {peak - before:.2f} came after loading and {own:.2f} are not mapped files",
             flush=True,
         )
 
@@ -101,7 +102,9 @@ def trace_gemma(model: Model, options: argparse.Namespace) -> None:
     attribution_graph(model, transcoders, prompt[:2])  # so that the kernels are loaded
     if hardware.is_gpu:
         torch.cuda.reset_peak_memory_stats()
-    seconds, (before, peak), graph = measured(lambda: attribution_graph(model, transcoders, prompt))
+    seconds, (before, peak, _), graph = measured(
+        lambda: attribution_graph(model, transcoders, prompt)
+    )
     pruning, _, pruned = measured(graph.prune)
     sums, values = graph.weights.sum(1) + graph.bias, graph.features.values
     print(

@@ -7,16 +7,21 @@ import psutil
 from timing import timed
 
 
-def measured[T](work: Callable[[], T]) -> tuple[float, tuple[float, float], T]:
-    """The seconds; the process's GiB before the work and at most during it; and the result."""
+def measured[T](work: Callable[[], T]) -> tuple[float, tuple[float, float, float], T]:
+    """The seconds, the process's memory and the result.
+
+    The memory is in GiB: before the work, at most during it, and at most without mapped files.
+    """
     process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
+    samples = [process.memory_info()]
 
     def watch() -> None:
         while not done.wait(0.01):
-            samples.append(process.memory_info().rss)
+            samples.append(process.memory_info())
 
     threading.Thread(target=watch, daemon=True).start()
     seconds, result = timed(work)
     done.set()
-    return seconds, (samples[0] / 2**30, max(*samples, process.memory_info().rss) / 2**30), result
+    resident = [each.rss / 2**30 for each in samples]
+    own = max(each.rss - each.shared for each in samples) / 2**30
+    return seconds, (resident[0], max(resident), own), result
