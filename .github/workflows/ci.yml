@@ -19,6 +19,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
+          python-version: "3.11"  # for unbabel-comet
+      - uses: actions/setup-python@v5
+        with:
           python-version-file: .python-version
           cache: pip
       - uses: actions/cache@v4
