@@ -32,8 +32,8 @@ def test_a_short_prompt_beside_a_long_one_gives_its_own_tokens(model, oracle):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])
 def test_results_do_not_depend_on_the_batch(folder_of, architecture, dtype):
-    model = Model.load(folder_of(architecture), dtype, "cpu")
-    cramped = Model.load(folder_of(architecture), dtype, "cpu", cache_gb=3e-4)
+    model = Model.load(folder_of(architecture), dtype)
+    cramped = Model.load(folder_of(architecture), dtype, cache_gb=3e-4)
     prompts = [LONG[: 3 + 7 * n] + str(n) for n in range(20)]
     arms = [None, Scale(FEATURE, 0.0), Add(tiny.direction(2), 2.0, "all_positions")]
     together = model.generate(prompts, arms, max_new_tokens=20)

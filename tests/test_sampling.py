@@ -92,8 +92,8 @@ def test_each_step_draws_from_its_own_penalized_logits_with_its_own_noise(model,
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_no_sample_changes_with_the_batch_or_the_cache(folder_of, dtype):
-    model = Model.load(folder_of("llama"), dtype, "cpu")
-    cramped = Model.load(folder_of("llama"), dtype, "cpu", cache_gb=1e-4)
+    model = Model.load(folder_of("llama"), dtype)
+    cramped = Model.load(folder_of("llama"), dtype, cache_gb=1e-4)
     arms = [None, Steer(VECTOR, 1, 0.5), Steer(VECTOR, 2, -1, "all_positions")]
     pairs = [(arm, prompt) for _ in range(2) for arm in range(3) for prompt in range(6)]
     how = pairs, [0] * 18 + [1] * 18, Sampling(0.8, 0.9), 12, 1.2
