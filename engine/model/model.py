@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Literal, Self
@@ -13,7 +13,7 @@ from torch import Tensor
 from causalcheck.engine.errors import CausalcheckError
 from causalcheck.engine.features.direction import ReadPoint
 from causalcheck.engine.features.transcoder import Transcoders
-from causalcheck.engine.model import checks, verbs
+from causalcheck.engine.model import checks, comparisons, verbs
 from causalcheck.engine.model.alignment import Alignment, Pairing
 from causalcheck.engine.model.batch import Job
 from causalcheck.engine.model.budget import Budget
@@ -240,28 +240,7 @@ class Model:
 
         `against` gives each row another prompt, whose unedited run it is set against.
         """
-        others = {i: p for i, p in enumerate(against or ()) if p != rows[i].prompt}
-        own = {index: row for index, row in enumerate(rows) if index not in others}
-        found = dict(
-            zip(
-                own,
-                self._run(lambda j: verbs.divergences(j, None), [*own.values()], arms),
-                strict=True,
-            )
-        )
-        if others:
-            both = [rows[index] for index in others]
-            both += [
-                Row(prompt, len(arms), rows[index].continuation) for index, prompt in others.items()
-            ]
-            found.update(
-                zip(
-                    others,
-                    self._run(lambda j: verbs.divergences_between(j, None), both, [*arms, None]),
-                    strict=True,
-                )
-            )
-        return [found[index] for index in range(len(rows))]
+        return comparisons.divergences(self._run, rows, arms, against or ())
 
     @property
     def logit_rows(self) -> int:
@@ -345,20 +324,7 @@ class Model:
         progress: str | None,
     ) -> list[tuple[float, int]]:
         checks.check_answers(self.network, rows, wrong)
-        rivals = {
-            index: other[0]
-            for index, (row, other) in enumerate(zip(rows, wrong, strict=True))
-            if len(row.continuation) == len(other) == 1
-        }
-        # Longer answers need a second row, which shares the prompt and its edits with the first.
-        longer = [index for index in range(len(rows)) if index not in rivals]
-        both = [*rows, *(replace(rows[i], continuation=tuple(wrong[i])) for i in longer)]
-        numbers = [*pairing.numbers, *(pairing.numbers[index] for index in longer)]
-        pairing = replace(pairing, numbers=numbers)
-        found = self._run(lambda job: verbs.totals(job, rivals, progress), both, arms, pairing)
-        for index, (total, _) in zip(longer, found[len(rows) :], strict=True):
-            found[index] = found[index][0] - total, found[index][1]
-        return found[: len(rows)]
+        return comparisons.differences(self._run, rows, wrong, arms, pairing, progress)
 
     def _run[T](
         self,
