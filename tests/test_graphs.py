@@ -122,7 +122,7 @@ def check_sums(model, transcoders, text):
         [[state]] = model.activations([text], [tiny.DEPTH - 1]).values()
         [log_p] = model.next_token(state)
         expected = (log_p - log_p.mean())[[node.feature for node in logits]]
-        assert sums[-len(logits) :] == pytest.approx(expected.numpy(), abs=2e-4)
+        assert sums[-len(logits) :] == pytest.approx(expected.cpu().numpy(), abs=2e-4)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")

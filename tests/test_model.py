@@ -86,7 +86,7 @@ def test_chat_prompts_give_the_oracles_tokens(model, oracle):
 
 def test_an_exception_in_mid_generation_leaves_the_baseline_alone(model):
     before = model.generate([LONG])
-    changes = [torch.ones(1)] * 3 + [KeyboardInterrupt]
+    changes = [torch.ones(1, device=model.network.hardware.device)] * 3 + [KeyboardInterrupt]
     with mock.patch.object(Set, "change", side_effect=changes), pytest.raises(KeyboardInterrupt):
         model.generate([LONG], [Set(FEATURE.to("cpu"), 50.0)])
     assert model.generate([LONG]) == before
