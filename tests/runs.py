@@ -28,6 +28,8 @@ def command_line(*arguments, target=CLAIMS, study, **keys):
     """Keywords are study keys, with `__` for the dot."""
     command = [str(target), f"--study={study}", "--claims-cache=store", *arguments]
     command += [f"--study-set={key.replace('__', '.')}={value}" for key, value in keys.items()]
+    # The outer run has imported Hypothesis, whose asserts an inner one would like to rewrite.
+    command.append("-Wignore:Module already imported so cannot be rewritten; hypothesis")
     # The outer run watches for unraisable errors. An inner one would collect garbage to do so too.
     return [*command, "--import-mode=importlib", "-pno:cacheprovider", "-pno:unraisableexception"]
 

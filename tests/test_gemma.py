@@ -129,8 +129,10 @@ def test_no_exact_replication_of_the_switch_falls_short_of_its_smallest_effect(n
 
 @STUDIES
 def test_a_whole_study_runs_with_only_sources_and_sizes_changed(
-    run, name, model_of, saes_of, comet_of, public_data, lid_176
+    run, name, model_of, saes_of, comet_of, public_data, lid_176, request
 ):
+    if name == "gemma3" and not request.config.getoption("full_calibration"):
+        pytest.skip("takes a minute, and extends gemma2: pass --full-calibration")
     result = run(
         study=name,
         model__name=model_of(name),
