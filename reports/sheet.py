@@ -60,7 +60,7 @@ class Sheet:
 
     def pdf(self) -> bytes:
         file, size = io.BytesIO(), (self._width * POINTS_A_PIXEL, self._height * POINTS_A_PIXEL)
-        canvas = Canvas(file, size, invariant=True, initialFontName=_font().fontName)
+        canvas = Canvas(file, size, invariant=True, initialFontName=_font().fontName)  # type: ignore[arg-type, unused-ignore]
         canvas.setTitle(self._chart.title)
         canvas.setCreator(IN_A_FIGURE)
         canvas.scale(POINTS_A_PIXEL, POINTS_A_PIXEL)
