@@ -28,4 +28,4 @@ jobs:
         with:
           path: ~/.cache/huggingface
           key: models-1
-      - run: .ci/run
+      - run: .ci/run --comet
